@@ -1,0 +1,106 @@
+"""What progression models and baselines share: settings, the forecast table, and the saved file."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from leaspy_lib.data import Data, Outcome
+from leaspy_lib.errors import InputError
+from leaspy_lib.files import replacing
+from leaspy_lib.models.times import Times, as_table
+
+FORMAT, FORMAT_VERSION = "leaspy-flow", 1
+
+
+def interval_probabilities(level: float) -> list[float]:
+    """The median, then the two ends of a central interval."""
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    return [0.5, (1 - level) / 2, (1 + level) / 2]
+
+
+class Model(ABC):
+    """A model that is fitted to a cohort and forecasts in the outcomes' own units."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = settings
+        self.outcomes: dict[str, Outcome] = {}
+        self.converged = False
+        self.verdict = "Not fitted."
+        self.notes: list[str] = []
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.settings.items() if value is not None)
+        return f"{type(self).__name__}({given})"
+
+    @property
+    def covariate_columns(self) -> list[str]:
+        """The covariates that new data must have."""
+        return []
+
+    def clone(self) -> Self:
+        """An unfitted model with the same settings."""
+        return type(self)(**self.settings)
+
+    @abstractmethod
+    def fit(self, data: Data, algorithm: str = "mcmc_saem", **settings: Any) -> Self:
+        """Fit in place."""
+
+    @abstractmethod
+    def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray:
+        """Quantiles of a future measurement in own units, shaped (rows of `times`, outcomes, probabilities)."""
+
+    def forecast(self, data: Data, times: Times, level: float = 0.95) -> pd.DataFrame:
+        """The median and central interval of future measurements, given each subject's visits in `data`."""
+        table = as_table(times)
+        return self._forecast_table(table, self.forecast_quantiles(data, table, interval_probabilities(level)))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as versioned JSON. It holds nothing about any one subject."""
+        self._require_fitted()
+        document = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "kind": self.kind,
+            "settings": self.settings,
+            "outcomes": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
+            "converged": self.converged,
+            "verdict": self.verdict,
+            "notes": self.notes,
+            "state": self._state(),
+        }
+        with replacing(Path(path)) as temporary:
+            temporary.write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]:
+        """What the fit found, as JSON values."""
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Undo `_state`, once `outcomes` is set. A KeyError, TypeError or ValueError marks the file as damaged."""
+
+    def _require_fitted(self) -> None:
+        if not self.outcomes:
+            raise InputError("This model is not fitted yet: call fit(data) first.")
+
+    def _prepared(self, data: Data) -> Data:
+        """The model's columns of `data`, matched by name."""
+        self._require_fitted()
+        if not isinstance(data, Data):
+            raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
+        return data.select(self.outcomes, self.covariate_columns)
+
+    def _forecast_table(self, table: pd.DataFrame, quantiles: np.ndarray) -> pd.DataFrame:
+        rows = table.take(np.repeat(np.arange(len(table)), len(self.outcomes))).reset_index(drop=True)
+        estimate, lower, upper = quantiles.reshape(-1, 3).T
+        names = pd.Index(list(self.outcomes)).take(np.tile(np.arange(len(self.outcomes)), len(table)))
+        return rows.assign(outcome=names, estimate=estimate, lower=lower, upper=upper)
