@@ -1,0 +1,191 @@
+"""A cohort: every subject's visits, end to end in flat arrays."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from leaspy_lib.data.assembly import assemble
+from leaspy_lib.data.names import matches
+from leaspy_lib.data.outcome import Outcome
+from leaspy_lib.data.problems import count, refuse
+from leaspy_lib.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """N subjects, V visits and K outcomes. `read` and `from_dataframe` validate; the constructor trusts."""
+
+    ids: pd.Index  # (N,) text, sorted
+    starts: np.ndarray  # (N + 1,) subject i has the visits starts[i]:starts[i + 1], at least one
+    times: np.ndarray  # (V,) increasing within a subject
+    values: np.ndarray  # (V, K) in the outcomes' own units, NaN if missing
+    outcomes: dict[str, Outcome]
+    events: pd.DataFrame | None = None  # by ID: EVENT_TIME, and EVENT_BOOL with 0 for censored
+    covariates: pd.DataFrame | None = None  # by ID: numbers, or text for categories
+    dropped: dict[str, int] = field(default_factory=dict)  # what was left out, in words
+
+    @classmethod
+    def from_dataframe(cls, frame: pd.DataFrame, data_type: str | None = None, **settings: Any) -> Self:
+        """A cohort from one row per visit, with the settings of `Layout`. ID and TIME are columns or the index."""
+        return cls(**assemble(frame, data_type, **settings))._observed()
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], data_type: str | None = None, **settings: Any) -> Self:
+        """A cohort from a CSV, TSV, Parquet, Excel, SAS, SPSS or Stata file, with the settings of `Layout`."""
+        frame = pd.read_parquet(path) if str(path).endswith(".parquet") else pd.read_csv(path, dtype={"ID": str})
+        return cls.from_dataframe(frame, data_type, **settings)
+
+    def __repr__(self) -> str:
+        return f"Data({count(self.n_subjects, 'subject')}, {count(self.n_visits, 'visit')}, {list(self.outcomes)})"
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.ids)
+
+    @property
+    def n_visits(self) -> int:
+        return len(self.times)
+
+    @property
+    def visit_counts(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @property
+    def subject_of_visit(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_subjects), self.visit_counts)
+
+    @property
+    def first_times(self) -> np.ndarray:
+        return self.times[self.starts[:-1]]
+
+    @property
+    def last_times(self) -> np.ndarray:
+        return self.times[self.starts[1:] - 1]
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """One row per visit: ID, TIME, the outcomes in their own units, the event and the covariates."""
+        subject = self.subject_of_visit
+        columns: dict[str, Any] = {"ID": self.ids[subject], "TIME": self.times}
+        columns |= dict(zip(self.outcomes, self.values.T, strict=True))
+        columns |= {name: column.array[subject] for name, column in self._subject_columns().items()}
+        return pd.DataFrame(columns)
+
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of the content and its declarations, whatever the order of rows and columns."""
+        declarations = sorted((name, vars(outcome)) for name, outcome in self.outcomes.items())
+        digest = hashlib.sha256(json.dumps([self.ids.tolist(), declarations]).encode())
+        by_visit = {"TIME": self.times, **dict(zip(self.outcomes, self.values.T, strict=True))}
+        columns = [("", self.starts), *sorted(by_visit.items()), *sorted(self._subject_columns().items())]
+        for name, column in columns:
+            digest.update(json.dumps(name).encode())
+            if column.dtype.kind in "biuf":
+                numbers = np.asarray(column, dtype="<f8")
+                digest.update(np.where(np.isnan(numbers), np.nan, numbers + 0.0).tobytes())  # one NaN, one zero
+            else:
+                digest.update(json.dumps(pd.Series(column).fillna("").tolist()).encode())
+        return digest.hexdigest()
+
+    def take(self, positions: ArrayLike) -> Self:
+        """The subjects at these increasing positions, or under this mask."""
+        chosen = np.asarray(positions)
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        counts = self.starts[chosen + 1] - self.starts[chosen]
+        visits = np.arange(counts.sum()) + np.repeat(self.starts[chosen] - (counts.cumsum() - counts), counts)
+        return self._subset(chosen, counts, visits)
+
+    def keep_visits(self, mask: ArrayLike) -> Self:
+        """The visits under this mask, without the subjects who are left with none."""
+        kept = np.asarray(mask, dtype=bool)
+        counts = np.diff(np.concatenate([[0], kept.cumsum()])[self.starts])
+        subjects = np.flatnonzero(counts)
+        return self._subset(subjects, counts[subjects], kept)
+
+    def without_events(self) -> Self:
+        return replace(self, events=None)
+
+    def select(self, outcomes: Mapping[str, Outcome], covariates: Sequence[str] = ()) -> Self:
+        """What a model needs, by name and in its order. What is left with no observed value goes, and is counted."""
+        problems: list[str] = []
+        columns = [self._outcome(name, outcome, problems) for name, outcome in outcomes.items()]
+        by_subject = {name: self._covariate(name, problems) for name in covariates}
+        refuse("These data do not suit the model", problems)
+        frame = pd.DataFrame(by_subject, index=self.ids) if by_subject else None
+        return replace(self, values=np.column_stack(columns), outcomes=dict(outcomes), covariates=frame)._observed()
+
+    def _outcome(self, name: str, wanted: Outcome, problems: list[str]) -> np.ndarray | Any:
+        found = matches(name, self.outcomes)
+        if len(found) != 1:
+            problems.append(
+                f"The model needs the outcome {name!r}, and the data have {list(self.outcomes)}. "
+                "Add that column, empty if it was not measured."
+            )
+            return None
+        own, column = self.outcomes[found[0]], self.values[:, list(self.outcomes).index(found[0])]
+        if own.declared and not wanted.declared:
+            return own.scale(column)
+        if own != wanted and (outside := int(wanted.excludes(column).sum())):
+            problems.append(
+                f"Column {name!r} has {count(outside, 'value')} outside the model's range, {wanted.limits[0]:g} to "
+                f"{wanted.limits[1]:g}. Check its units, or list the codes for a missing value in `missing`. "
+                "Reading with the model's `outcomes` names the rows."
+            )
+        return column
+
+    def _covariate(self, name: str, problems: list[str]) -> Any:
+        if self.covariates is not None and len(found := matches(name, list(self.covariates))) == 1:
+            column: Any = self.covariates[found[0]].array
+        elif len(found := matches(name, self.outcomes)) == 1 and not self.outcomes[found[0]].declared:
+            by_visit = self.values[:, list(self.outcomes).index(found[0])]
+            column = np.fmin.reduceat(by_visit, self.starts[:-1])
+            if changing := int((column < np.fmax.reduceat(by_visit, self.starts[:-1])).sum()):
+                problems.append(
+                    f"The covariate {name!r} changes within {count(changing, 'subject')}. "
+                    "Give each subject one value, such as the one at the first visit."
+                )
+        else:
+            problems.append(f"The model needs the covariate {name!r}. Add that column, and list it in `covariates`.")
+            return None
+        if lacking := int(pd.isna(column).sum()):
+            problems.append(
+                f"The covariate {name!r} is missing for {lacking:,} of {count(self.n_subjects, 'subject')}. "
+                'Fill it in, or leave them out by reading it in `covariates` with incomplete="drop".'
+            )
+        return column
+
+    def _subject_columns(self) -> dict[str, pd.Series]:
+        frames = [frame for frame in (self.events, self.covariates) if frame is not None]
+        return {str(name): column for frame in frames for name, column in frame.items()}
+
+    def _subset(self, subjects: np.ndarray, counts: np.ndarray, visits: np.ndarray) -> Self:
+        return replace(
+            self,
+            ids=self.ids[subjects],
+            starts=np.concatenate([[0], counts.cumsum()]),
+            times=self.times[visits],
+            values=self.values[visits],
+            events=None if self.events is None else self.events.take(subjects),
+            covariates=None if self.covariates is None else self.covariates.take(subjects),
+        )
+
+    def _observed(self) -> Self:
+        """Without the visits and subjects that have no observed value."""
+        empty = np.isnan(self.values).all(axis=1)
+        if empty.all():
+            raise InputError(f"No value is observed for any of {list(self.outcomes)}. Check `outcomes` and `missing`.")
+        if not empty.any():
+            return self
+        kept, dropped = self.keep_visits(~empty), dict(self.dropped)
+        for reason, number in (
+            ("visits with no observed outcome", self.n_visits - kept.n_visits),
+            ("subjects with no observed outcome", self.n_subjects - kept.n_subjects),
+        ):
+            if number:
+                dropped[reason] = dropped.get(reason, 0) + number
+        return replace(kept, dropped=dropped)

@@ -1,0 +1,25 @@
+"""Tables written for spreadsheets, in which text stays text."""
+
+import os
+
+import pandas as pd
+
+from leaspy_lib.files import replacing
+
+# An apostrophe goes before whatever could start a formula, and before text that already looks protected.
+FORMULA = r"('*[=+\-@\t\r\n])"
+
+
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a UTF-8 table, whole or not at all. Named index levels become columns; an unnamed index is left out."""
+    table = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            table.isetitem(position, _protect(table.iloc[:, position]).array)
+    table.columns = pd.Index(_protect(table.columns.to_series()))
+    with replacing(path) as temporary:
+        table.to_csv(temporary, index=False, lineterminator="\r\n")
+
+
+def _protect(cells: pd.Series) -> pd.Series:
+    return cells.astype("string").str.replace("^" + FORMULA, r"'\1", regex=True)
