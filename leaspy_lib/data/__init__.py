@@ -2,7 +2,20 @@
 
 from leaspy_lib.data.checks import check_fittable, check_scale
 from leaspy_lib.data.cohort import Data
+from leaspy_lib.data.inspection import Inspection, inspect_file
+from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.outcome import Outcome
+from leaspy_lib.data.reading import read_table
 from leaspy_lib.data.writing import write_csv
 
-__all__ = ["Data", "Outcome", "check_fittable", "check_scale", "write_csv"]
+__all__ = [
+    "Data",
+    "Inspection",
+    "Layout",
+    "Outcome",
+    "check_fittable",
+    "check_scale",
+    "inspect_file",
+    "read_table",
+    "write_csv",
+]

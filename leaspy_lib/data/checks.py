@@ -9,25 +9,29 @@ from leaspy_lib.data.problems import count, refuse
 
 # Noise strays outside the model's scale; other units and codes such as −99 lie much further out.
 PLAUSIBLE = (-0.5, 1.5)  # for nine values in ten
-POSSIBLE = (-5.0, 6.0)  # for every value, heavy tails included, but for one in a thousand that is no whole number
-FALSE_ALARM = 1e-4  # the chance that an outcome which does not change at all is said to run backwards
+POSSIBLE = (-5.0, 6.0)  # for every value, but for a heavy tail: one in a thousand, and no whole numbers
+FALSE_ALARM = 1e-3  # the chance that some outcome is said to run backwards, in a cohort where none changes
 
 
 class Trend(NamedTuple):
     slope: float  # change per unit of time, within subjects
-    clear: bool  # whether chance cannot explain its sign
+    chance: float  # of so consistent a change in this direction, if there were none
+
+    @property
+    def clear(self) -> bool:
+        return self.chance < FALSE_ALARM
 
 
-def trend(data: Data, values: np.ndarray) -> Trend:
-    """The pooled slope within subjects, and a t-test in which each subject counts once."""
+def trend(subject: np.ndarray, times: np.ndarray, values: np.ndarray) -> Trend:
+    """The pooled slope within subjects, and a t-test in which each subject counts once. `subject` is sorted."""
     from scipy.special import stdtr
 
     seen = ~np.isnan(values)
-    subject, times, values = data.subject_of_visit[seen], data.times[seen], values[seen]
+    subject, times, values = subject[seen], times[seen], values[seen]
     visits = np.bincount(subject)
     followed = int((visits > 1).sum())
     if not followed:
-        return Trend(np.nan, False)
+        return Trend(np.nan, 1.0)
     elapsed = times - (np.bincount(subject, times) / np.maximum(visits, 1))[subject]
     change = values - values[(visits.cumsum() - visits)[subject]]
     products, squares = np.bincount(subject, elapsed * change), np.bincount(subject, elapsed**2)
@@ -35,8 +39,7 @@ def trend(data: Data, values: np.ndarray) -> Trend:
         slope = products.sum() / squares.sum()
         changes = products[visits > 1] / np.sqrt(squares[visits > 1])
         statistic = changes.mean() / changes.std() * np.sqrt(followed - 1)
-    clear = statistic * slope > 0 and stdtr(followed - 1, -abs(statistic)) < FALSE_ALARM
-    return Trend(float(slope), bool(clear))
+        return Trend(float(slope), float(stdtr(followed - 1, -statistic * np.sign(slope))))
 
 
 def check_scale(data: Data) -> None:
@@ -60,19 +63,11 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
             "Every subject has a single visit, so change cannot be measured. "
             "Add follow-up visits, or check that the ID column names subjects and not visits."
         )
-    for (name, outcome), column in zip(data.outcomes.items(), data.values.T, strict=True):
-        if np.isnan(column).all():
-            problems.append(f"The outcome {name!r} is never observed. Leave it out of `outcomes`.")
-        elif np.nanmin(column) == np.nanmax(column):
-            problems.append(f"The outcome {name!r} is constant, so it shows no progression. Leave it out of `outcomes`.")
-        elif bounded and not outcome.declared and (problem := _off_scale(name, column)):
+    subject = data.subject_of_visit
+    for name, column in zip(data.outcomes, data.values.T, strict=True):
+        off_scale = bounded and not data.outcomes[name].declared and _off_scale(name, column)
+        if problem := _unchanging(data, name, column) or off_scale or _backwards(data, name, subject, column):
             problems.append(problem)
-        elif (change := trend(data, outcome.scale(column))).clear and change.slope < 0:
-            best, worst = outcome.unscale([1, 0])
-            problems.append(
-                f"The outcome {name!r} {'falls' if best > worst else 'rises'} with time, against its direction. "
-                + (f"Declare it with Outcome(best={best:g}, worst={worst:g})." if outcome.declared else _DECLARE)
-            )
     for covariate, column in () if data.covariates is None else data.covariates.items():
         if (distinct := column.nunique()) < 2:
             problems.append(
@@ -85,11 +80,36 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
 _DECLARE = "Declare its best and worst values in `outcomes`, as in Outcome(best=30, worst=0) for a score that falls."
 
 
+def _unchanging(data: Data, name: str, column: np.ndarray) -> str | None:
+    if np.isnan(column).all():
+        return f"The outcome {name!r} is never observed. Leave it out of `outcomes`."
+    low, high = (extreme.reduceat(column, data.starts[:-1]) for extreme in (np.fmin, np.fmax))
+    if np.nanmin(low) == np.nanmax(high):
+        return f"The outcome {name!r} is constant, so it shows no progression. Leave it out of `outcomes`."
+    if (low < high).any():
+        return None
+    levels = low[np.add.reduceat(~np.isnan(column), data.starts[:-1], dtype=int) > 1]
+    # A rare yes-or-no outcome may by chance not change in anyone, but not in a dozen subjects on each side.
+    if len(levels) - np.unique(levels, return_counts=True)[1].max(initial=0) >= 12:
+        return f"The outcome {name!r} is constant within every subject. List it in `covariates`, or leave it out."
+    return None
+
+
+def _backwards(data: Data, name: str, subject: np.ndarray, column: np.ndarray) -> str | None:
+    outcome = data.outcomes[name]
+    change = trend(subject, data.times, outcome.scale(column))
+    if not (change.slope < 0 and change.chance < FALSE_ALARM / len(data.outcomes)):
+        return None
+    best, worst = outcome.unscale([1, 0])
+    remedy = f"Declare it with Outcome(best={best:g}, worst={worst:g})." if outcome.declared else _DECLARE
+    return f"The outcome {name!r} {'falls' if best > worst else 'rises'} with time, against its direction. {remedy}"
+
+
 def _off_scale(name: str, column: np.ndarray) -> str | None:
     values = column[~np.isnan(column)]
     stray = values[(values < PLAUSIBLE[0]) | (values > PLAUSIBLE[1])]
     wild = stray[(stray < POSSIBLE[0]) | (stray > POSSIBLE[1])]
-    if len(stray) <= len(values) / 10 and len(wild) <= 1 + len(values) / 1000 and not (wild % 1 == 0).any():
+    if len(stray) <= len(values) / 10 and len(wild) <= len(values) / 1000 and not (wild % 1 == 0).any():
         return None
     return (
         f"The outcome {name!r} has {count(len(stray), 'value')} far outside [0, 1], the range of a logistic curve. "

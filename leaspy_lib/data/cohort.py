@@ -12,10 +12,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from leaspy_lib.data.assembly import assemble
+from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import matches
 from leaspy_lib.data.outcome import Outcome
-from leaspy_lib.data.problems import count, refuse
-from leaspy_lib.errors import InputError
+from leaspy_lib.data.problems import DataError, count, refuse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,13 +34,12 @@ class Data:
     @classmethod
     def from_dataframe(cls, frame: pd.DataFrame, data_type: str | None = None, **settings: Any) -> Self:
         """A cohort from one row per visit, with the settings of `Layout`. ID and TIME are columns or the index."""
-        return cls(**assemble(frame, data_type, **settings))._observed()
+        return cls(**assemble(frame, Layout.of(data_type=data_type, **settings)))._observed()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], data_type: str | None = None, **settings: Any) -> Self:
         """A cohort from a CSV, TSV, Parquet, Excel, SAS, SPSS or Stata file, with the settings of `Layout`."""
-        frame = pd.read_parquet(path) if str(path).endswith(".parquet") else pd.read_csv(path, dtype={"ID": str})
-        return cls.from_dataframe(frame, data_type, **settings)
+        return cls(**assemble(path, Layout.of(data_type=data_type, **settings)))._observed()
 
     def __repr__(self) -> str:
         return f"Data({count(self.n_subjects, 'subject')}, {count(self.n_visits, 'visit')}, {list(self.outcomes)})"
@@ -178,7 +177,7 @@ class Data:
         """Without the visits and subjects that have no observed value."""
         empty = np.isnan(self.values).all(axis=1)
         if empty.all():
-            raise InputError(f"No value is observed for any of {list(self.outcomes)}. Check `outcomes` and `missing`.")
+            raise DataError(f"No value is observed for any of {list(self.outcomes)}. Check `outcomes` and `missing`.")
         if not empty.any():
             return self
         kept, dropped = self.keep_visits(~empty), dict(self.dropped)

@@ -1,7 +1,10 @@
 """Column names match whatever their letter case and spacing."""
 
+import re
 import unicodedata
 from collections.abc import Collection
+
+INVISIBLE = " \t\r\n\x00\x1a\u00a0\u200b\u202f\u3000\ufeff"  # what may pad a cell
 
 
 def key(name: str) -> str:
@@ -11,7 +14,13 @@ def key(name: str) -> str:
 
 def matches(name: str, columns: Collection[str]) -> list[str]:
     """The columns that `name` may mean: itself if it is there, or else those spelled like it."""
-    if name in columns:
-        return [name]
+    if exact := [column for column in columns if column == name]:
+        return exact
     wanted = key(name)
     return [column for column in columns if key(column) == wanted]
+
+
+def tidy(name: object) -> str:
+    """A column's name on one line, or nothing for the stand-ins that pandas and R give to a column without one."""
+    text = " ".join(unicodedata.normalize("NFC", "" if name is None else str(name)).strip(INVISIBLE).split())
+    return "" if re.fullmatch(r"Unnamed: \d+|\.\.\.\d+", text) else text

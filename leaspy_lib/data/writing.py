@@ -1,6 +1,7 @@
 """Tables written for spreadsheets, in which text stays text."""
 
 import os
+from numbers import Real
 
 import pandas as pd
 
@@ -22,4 +23,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _protect(cells: pd.Series) -> pd.Series:
-    return cells.astype("string").str.replace("^" + FORMULA, r"'\1", regex=True)
+    protected = cells.astype("string").str.replace("^" + FORMULA, r"'\1", regex=True)
+    if cells.dtype == object:  # a negative number among text is still a number
+        return protected.mask([isinstance(cell, Real) for cell in cells], cells.astype("string"))
+    return protected
