@@ -1,0 +1,1 @@
+"""Estimation for any `Population`: nothing here asks which parts it is made of."""

@@ -1,0 +1,111 @@
+"""Subjects' posteriors under fixed parameters: modes, weighted samples, and the marginal likelihood.
+
+Nothing here is left to chance, or to the company that a subject keeps in its block.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from leaspy_lib.estimation.modes import climb, covariance_root, line_search, newton_step, with_stage
+from leaspy_lib.estimation.sampler import Proposal, normalise, shifted
+from leaspy_lib.parts.blocks import Block, Cohort, pack
+from leaspy_lib.parts.effects import LOG_STD, TAU, XI, Normal
+from leaspy_lib.parts.population import Population
+
+SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 4, 60
+NEWTON_LENGTHS = (0.0, 1.0, 2.0, 0.4, 0.1, 0.01)
+PREDICTION_DRAWS = 509
+LATTICE_SIZES = (7, 17, 31, 61, 127, 251, 509, 1021)  # primes
+LIKELIHOOD_WORK = 200_000  # draws over all subjects, in each of two samples
+
+
+class Sample(NamedTuple):
+    block: Block
+    z: Tensor  # (1, D, M, N) in sampling coordinates
+    weights: Tensor  # (1, M, N)
+
+
+def lattice_size(wanted: float, fewest: int) -> int:
+    return max(size for size in LATTICE_SIZES if size <= max(wanted, fewest))
+
+
+def find_modes(population: Population, block: Block, tolerance: float) -> Tensor:
+    """The highest mode (1, D, N) found from several starts, to within `tolerance` of its log density."""
+    centre, height = _scout(population, block)
+    moving = torch.ones_like(height, dtype=torch.bool)
+    for _ in range(MOST_NEWTON_STEPS):
+        step = _newton_step(population, centre, block)
+        reached, new_height = line_search(population, centre, step, block, NEWTON_LENGTHS)
+        centre = reached.where(moving[:, None], centre)
+        moving, height = moving & (new_height - height > tolerance), new_height
+        if not moving.any():
+            break
+    return centre
+
+
+def proposal(population: Population, block: Block) -> Proposal:
+    guide = population.guide
+    centre, _ = _scout(guide, block)
+    for _ in range(SCOUTING_CLIMBS):
+        centre, root, _ = climb(guide, centre, block)
+    return Proposal(centre, root)
+
+
+def weigh(population: Population, block: Block, around: Proposal, points: Tensor) -> tuple[Sample, Tensor]:
+    """The sample at `points` of the unit cube, and each subject's estimated log-likelihood."""
+    z, log_proposal = around.draws(points)
+    weights, log_likelihood = normalise(population.log_density(z, block) - log_proposal)
+    return Sample(block, z, weights), log_likelihood
+
+
+def samples(population: Population, cohort: Cohort, device: torch.device) -> Iterator[Sample]:
+    """Every subject's posterior on the same lattice, in float64."""
+    for block in pack(cohort, device, torch.float64):
+        shift = block.anchor.new_full((1, population.n_effects, 1), 0.5 / PREDICTION_DRAWS)
+        yield weigh(population, block, proposal(population, block), shifted(shift, PREDICTION_DRAWS))[0]
+
+
+def marginal_log_likelihood(population: Population, cohort: Cohort, device: torch.device, seed: int) -> tuple[float, float]:
+    """The estimate and its Monte Carlo error. Two samples' disagreement gives the error, and the bias of the log."""
+    generator = torch.Generator(device).manual_seed(seed)
+    size, total, variance = lattice_size(LIKELIHOOD_WORK / len(cohort), 61), 0.0, 0.0
+    for block in pack(cohort, device, torch.float32):
+        around = proposal(population, block)
+        shifts = torch.rand(2, *around.centre.shape, generator=generator, device=device)
+        first, second = (weigh(population, block, around, shifted(shift, size))[1].double() for shift in shifts)
+        spread = ((first - second) / 2).tanh().square()
+        total += float((first.logaddexp(second) - np.log(2) + spread / 2).sum())
+        variance += float(spread.sum())
+    return total, variance**0.5
+
+
+def _scout(population: Population, block: Block) -> tuple[Tensor, Tensor]:
+    """Climb a little from the middle of each cluster, and from a slow and a fast start. Keep the best."""
+    effects = population.effects
+    tables = torch.cat([effects.tables[0], effects.pooled.table.expand(2, -1, -1)])
+    starts = Normal(tables).means(block.covariates).clone()
+    starts[-2:, XI] += 1.5 * torch.stack([-tables[-2, XI, LOG_STD].exp(), tables[-1, XI, LOG_STD].exp()])[:, None]
+    starts = with_stage(starts, block)
+    starts[-2:, TAU] = 0  # where the curves are most sensitive to the data
+    scouts = replace(population.map(lambda table: table.expand(len(tables), -1, -1)), effects=Normal(tables))
+    for _ in range(SCOUTING_CLIMBS):
+        starts = climb(scouts, starts, block)[0]
+    height, best = population.log_density(starts.transpose(0, 1)[None].to(block.dtype), block).max(1)
+    return starts.gather(0, best[:, None].expand(-1, starts.shape[1], -1)), height
+
+
+def _newton_step(population: Population, centre: Tensor, block: Block, nudge: float = 1e-6) -> Tensor:
+    """With the Hessian by differences of the exact gradient; Gauss–Newton's where that one is not negative."""
+    fallback = population.guide.curvature(centre, block).precision
+    nudges = nudge * fallback.diagonal(0, 1, 2).mT.rsqrt()
+    offsets = pad(nudges.mT.diag_embed(), (1, 0)).permute(0, 2, 3, 1)
+    gradients = population.score(centre[:, :, None] + offsets, block).by_effect
+    exact = (gradients[:, :, :1] - gradients[:, :, 1:]) / nudges[:, None]
+    root, _ = covariance_root(exact.where(covariance_root(exact)[1][:, None, None], fallback))
+    return newton_step(root, gradients[:, :, 0])

@@ -1,0 +1,80 @@
+"""The one sampler: weighted draws on a shifted lattice around each subject's mode.
+
+A point of the unit cube maps to effects through a heavy-tailed quantile function and the subject's normal
+approximation. Laid with a random shift, a lattice of such points is an importance sample that is far more even
+than independent draws. Laid through a chain's current point, and followed by a choice among its points in
+proportion to their weights, it is a Gibbs step that leaves the exact posterior invariant; the weighted average
+over its points then has no importance-sampling bias, however few they are.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TAILS = 0.02  # a draw is proportional to x + TAILS x³, for a standard logistic x
+
+
+class Proposal(NamedTuple):
+    centre: Tensor  # (R, D, N)
+    root: Tensor  # (R, D, D, N), triangular
+
+    def draws(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The effects (R, D, M, N) at points of the unit cube, and their log density (R, M, N)."""
+        points = points.clamp(1e-7, 1 - 1e-7)
+        complement = 1 - points
+        logistic = (points / complement).log_()
+        bend = logistic.square().mul_(TAILS)
+        unit = torch.addcmul(logistic, logistic, bend)
+        log_density = complement.mul_(points).div_(bend.mul_(3).add_(1)).log_().sum(1)
+        spread = min(0.57 + 0.6 / points.shape[1], 0.75)  # too wide is safe, but its cost compounds with dimension
+        root = (self.root * spread).to(points.dtype)
+        z = self.centre.to(points.dtype)[:, :, None]
+        for column, coordinate in zip(root[:, :, :, None].unbind(2), unit[:, :, None].unbind(1), strict=True):
+            z = torch.addcmul(z, column, coordinate)
+        return z, log_density - root.diagonal(0, 1, 2).log().sum(-1)[:, None]
+
+
+@cache
+def lattice(size: int, n_effects: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A rank-one lattice (D, M, 1) that starts at 0, built one coordinate at a time to minimise its worst-case error."""
+    candidates = np.array([step for step in range(1, size // 2 + 1) if math.gcd(step, size) == 1])
+    candidates = candidates[:: -(-len(candidates) // 128)]
+    points = np.outer(candidates, np.arange(size)) % size / size
+    factors = 1 + 3 * (points * points - points + 1 / 6)
+    product, chosen = np.ones(size), []
+    for _ in range(n_effects):
+        chosen.append(int((factors @ product).round(9).argmin()))
+        product *= factors[chosen[-1]]
+    return torch.tensor(points[chosen][..., None], dtype=dtype, device=device)
+
+
+def shifted(shift: Tensor, size: int) -> Tensor:
+    """`size` points (R, D, M, N) of a lattice through each subject's `shift`."""
+    return (shift[:, :, None] + lattice(size, shift.shape[1], shift.device, shift.dtype)).frac_()
+
+
+def orbit(chain: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    """`size` points (R, D, M, N) of a lattice through each chain's point, jittered so that the chain can go anywhere."""
+    shape = (chain.shape[1], size, chain.shape[2])
+    offsets = torch.rand(shape, generator=generator, dtype=chain.dtype, device=chain.device)
+    offsets = torch.add(lattice(size, shape[0], chain.device, chain.dtype), offsets, alpha=1 / size)
+    return ((chain + (1 - offsets[:, 0]))[:, :, None] + offsets).frac_()
+
+
+def choose(points: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
+    """One of each subject's points, in proportion to the weights (R, M, N)."""
+    level = torch.rand(weights.shape[-1], generator=generator, dtype=weights.dtype, device=weights.device)
+    index = (weights[:, :-1].cumsum(1) < level).sum(1)
+    return points.gather(2, index[:, None, None].expand(-1, points.shape[1], 1, -1))[:, :, 0]
+
+
+def normalise(log_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights that sum to 1 over draws, and each subject's estimated log-likelihood (R, N)."""
+    top = log_weights.amax(1, keepdim=True)
+    weights = (log_weights - top).clamp_min_(-60).exp_()  # the floor keeps slow subnormal numbers out
+    total = weights.sum(1, keepdim=True)
+    return weights.div_(total), (total / weights.shape[1]).log_().add_(top)[:, 0]

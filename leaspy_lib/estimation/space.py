@@ -1,0 +1,105 @@
+"""The unconstrained vector θ that estimation moves, and the population that it stands for."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from leaspy_lib.parts.blocks import Cohort
+from leaspy_lib.parts.effects import LOG_STD, MEAN, SLOPES, SOURCES, TAU, XI
+from leaspy_lib.parts.geometry import orthogonal_part
+from leaspy_lib.parts.population import Population
+from leaspy_lib.parts.structure import Structure, Tables
+
+NUDGE = 1e-7  # of a step, for finite differences of the map from θ to tables
+
+
+class Space:
+    """Ties and fixed zeros are an index into θ; positivity, orthogonality and centring are applied on top.
+
+    Some directions of θ change nothing, such as a rotation of the sources. They have no gradient, so no step takes
+    them. `steps` is the largest sensible move of each entry: all damping and bounds are stated in it.
+    """
+
+    def __init__(self, structure: Structure, cohort: Cohort, device: torch.device) -> None:
+        self.structure = structure
+        labels = _labels(structure)
+        self._shapes = [table.shape[1:] for table in labels.all()]
+        kept, index = _flat(labels)[0].unique(return_inverse=True)
+        self._index = index.to(device)  # 0 stands for a fixed zero
+        self._shares = (1 / index.bincount(minlength=len(kept)).double())[index].to(device)
+        self.size = len(kept) - 1
+        self.steps = self._pooled(_flat(_steps(structure, cohort)).to(device))[0]
+
+    def population(self, theta: Tensor) -> Population:
+        pieces = pad(theta, (1, 0))[:, self._index].split([shape.numel() for shape in self._shapes], 1)
+        lines, effects, log_weights, events, *noise = (
+            piece.reshape(len(theta), *shape) for piece, shape in zip(pieces, self._shapes, strict=True)
+        )
+        rate = lines[..., :1].exp()
+        lines = torch.cat([rate, orthogonal_part(lines[..., 1:-1], rate), lines[..., -1:]], 2)
+        if self.structure.n_clusters > 1:
+            log_weights = log_weights.log_softmax(1)
+            centre = torch.zeros_like(effects[:, :1])
+            centre[..., MEAN] = log_weights.exp()[:, None] @ effects[..., MEAN]
+            centre[:, :, TAU] = 0
+            effects = effects - centre
+        noise = [group.law.table(free) for group, free in zip(self.structure.groups, noise, strict=True)]
+        return self.structure.population(Tables(lines, effects, log_weights, events, noise))
+
+    def theta(self, tables: Tables) -> Tensor:
+        """The inverse of `population`; tied entries that differ are averaged."""
+        lines = torch.cat([tables.lines[..., :1].log(), tables.lines[..., 1:]], 2)
+        noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
+        return self._pooled(_flat(tables._replace(lines=lines, noise=noise)).to(self._index.device))
+
+    def neighbours(self, theta: Tensor, nudge: float = NUDGE) -> Tensor:
+        """Each run's θ, followed by θ nudged along each entry in turn: (R × (1 + size), size)."""
+        return (theta[:, None] + pad((nudge * self.steps).diag(), (0, 0, 1, 0))).flatten(0, 1)
+
+    def jacobian(self, values: Tensor, nudge: float = NUDGE) -> Tensor:
+        """From values (…, P) at the `neighbours`, their derivatives (R, size, P) per step of θ."""
+        values = values.unflatten(0, (-1, 1 + self.size))
+        return (values[:, 1:] - values[:, :1]) / nudge
+
+    def _pooled(self, flat: Tensor) -> Tensor:
+        weighted, index = (flat * self._shares).cpu(), self._index.cpu()  # on a GPU, the order of the sum is not fixed
+        return weighted.new_zeros(len(flat), 1 + self.size).index_add(1, index, weighted)[:, 1:].to(flat.device)
+
+
+def _flat(tables: Tables) -> Tensor:
+    return torch.cat([table.flatten(1) for table in tables.all()], 1)
+
+
+def _labels(structure: Structure) -> Tables:
+    """A number for every entry: the same for tied entries, and 0 for entries fixed at zero."""
+    labels, used = structure.zeros(), 0
+    for table in labels.all():
+        table += torch.arange(used + 1, used + 1 + table.numel()).view_as(table)
+        used += table.numel()
+    if structure.shared_speed:
+        labels.lines[0, :, 0] = labels.lines[0, 0, 0].item()
+    for group, table in zip(structure.groups, labels.noise, strict=True):
+        if group.shared:
+            table[0] = table[0, 0].clone()
+    labels.effects[..., SLOPES] = labels.effects[0, 0, :, SLOPES] * torch.from_numpy(structure.on_effects)
+    labels.effects[:, :, SOURCES, LOG_STD] = 0
+    labels.events[..., structure.n_effects :] *= torch.from_numpy(structure.on_hazard)
+    if structure.n_clusters == 1:
+        labels.effects[:, :, XI, MEAN] = labels.effects[:, :, SOURCES, MEAN] = labels.log_weights[:] = 0
+    labels.log_weights[:, 0] = 0
+    return labels
+
+
+def _steps(structure: Structure, cohort: Cohort) -> Tables:
+    steps = structure.zeros()
+    for table in steps.all():
+        table += 1
+    if not structure.curve.bounded:
+        steps.lines[0, :, 1:] = torch.from_numpy(np.nan_to_num(np.nanstd(cohort.values, 0)).clip(min=1e-12))[:, None]
+    per_unit = torch.from_numpy(1 / cohort.covariates.std(0).clip(min=1e-12))
+    steps.effects[..., SLOPES] = per_unit
+    steps.events[..., structure.n_effects :] = per_unit
+    steps.effects[:, :, TAU, MEAN] *= structure.time_scale
+    steps.effects[:, :, TAU, SLOPES] *= structure.time_scale
+    return steps
