@@ -1,0 +1,4 @@
+defaults: [cpu, _self_]
+
+device: cuda
+queue: gpu

@@ -1,0 +1,14 @@
+defaults:
+  - _job
+  - _self_
+  - data: cognition
+  - model: logistic
+  - algorithm: mcmc_saem
+  - evaluation: cross_validation
+  - simulation: cohort
+  - compute: cpu
+  - experiment@_global_: null
+
+report: true
+tracking:
+  subjects: false  # true also sends MLflow the report and the tables about individual subjects

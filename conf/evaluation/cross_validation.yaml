@@ -1,0 +1,5 @@
+folds: 5
+seed: 0  # apart from the run's seed, so that runs with different seeds are scored alike
+known_visits: 2  # later visits are forecast from this many
+landmark: null  # for events; null: chosen from the data
+horizon: null

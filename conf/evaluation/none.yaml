@@ -1,0 +1,3 @@
+defaults: [cross_validation, _self_]
+
+folds: 0

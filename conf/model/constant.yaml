@@ -1,0 +1,2 @@
+kind: constant
+prediction_type: last  # last, max or mean

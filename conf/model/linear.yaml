@@ -1,0 +1,3 @@
+defaults: [logistic, _self_]
+
+kind: linear

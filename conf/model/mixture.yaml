@@ -1,0 +1,4 @@
+defaults: [logistic, _self_]
+
+kind: mixture
+n_clusters: 2

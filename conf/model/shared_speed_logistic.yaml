@@ -1,0 +1,3 @@
+defaults: [logistic, _self_]
+
+kind: shared_speed_logistic

@@ -1,0 +1,79 @@
+"""Where state lives, and the environment that Prefect and MLflow must find when they are imported."""
+
+import atexit
+import gc
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+
+from leaspy_lib.files import replacing
+
+# Without these, Prefect and MLflow report to their makers, and MLflow stores environment variables and loads pickles.
+PRIVACY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
+    "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false",
+}
+# The user's own values for these win.
+DEFAULTS = {
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own seven take four minutes; tasks retry on top of these
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "PREFECT_TASKS_DEFAULT_RETRY_DELAY_SECONDS": "2,10",
+}
+
+
+def root() -> Path:
+    path = Path(os.environ.get("LEASPY_HOME") or "~/.leaspy-flow").expanduser().resolve()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def folder(name: str) -> Path:
+    path = root() / name
+    path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def lock(name: str) -> FileLock:
+    """A lock between the processes of this home."""
+    return FileLock(folder("locks") / name)
+
+
+def token(name: str, prefix: str = "") -> str:
+    """A random word that is made once for this home, and that only its owner can read."""
+    path = folder("tokens") / name
+    with lock("tokens"):
+        if not path.exists():
+            with replacing(path) as temporary:
+                temporary.write_text(prefix + secrets.token_hex(16))
+    return path.read_text()
+
+
+def collect_garbage_rarely() -> None:
+    """With Python's own threshold, collections take a third of the time of importing and leaving."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def prepare_environment() -> None:
+    """Call before importing Prefect or MLflow. Child processes inherit the result."""
+    os.environ.update(DEFAULTS | dict(os.environ) | PRIVACY)
+    if os.environ.get("LEASPY_HOME"):
+        os.environ["LEASPY_HOME"] = str(root())  # workers start in another folder
+    # A proxy set for the whole machine would otherwise be sent the traffic of our own servers.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = exempt if exempt == "*" else f"127.0.0.1,{exempt or 'localhost'}"

@@ -1,0 +1,76 @@
+"""Signs of life. A lease is a locked file, so it ends with its process even after SIGKILL."""
+
+import atexit
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+
+from filelock import FileLock, Timeout
+
+from . import home
+
+POLL_SECONDS = 0.05
+
+
+class Lease:
+    """Held from its creation until `end`."""
+
+    def __init__(self, kind: str) -> None:
+        self.name = f"{kind}-{secrets.token_hex(8)}"
+        self._path = home.folder("leases") / self.name
+        self._lock = FileLock(self._path, thread_local=False)
+        self._lock.acquire()
+
+    def end(self) -> None:
+        self._lock.release()
+        self._path.unlink(missing_ok=True)
+
+
+@cache
+def this_process() -> str:
+    lease = Lease("process")
+    atexit.register(lease.end)
+    return lease.name
+
+
+def is_held(name: str) -> bool:
+    path = home.folder("leases") / name
+    try:
+        with FileLock(path, timeout=0):
+            pass
+    except Timeout:
+        return True
+    path.unlink(missing_ok=True)
+    return False
+
+
+def any_held(kind: str) -> bool:
+    return any(is_held(path.name) for path in home.folder("leases").glob(f"{kind}-*"))
+
+
+def wait_for_end(name: str) -> None:
+    while is_held(name):
+        time.sleep(POLL_SECONDS)
+
+
+def on_end(name: str, action: Callable[[], object]) -> None:
+    """Call `action` from a background thread once the lease has ended."""
+
+    def watch() -> None:
+        wait_for_end(name)
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def owner() -> str:
+    """What a run is marked with, so that a later command of the same home can tell that its process has died."""
+    return f"{home.token('id')}.{this_process()}"
+
+
+def has_died(mark: str) -> bool:
+    """False for the marks of other homes, whose processes cannot be seen from here."""
+    name = mark.removeprefix(f"{home.token('id')}.")
+    return name != mark and name.removeprefix("process-").isalnum() and not is_held(name)

@@ -1,0 +1,84 @@
+"""What MLflow is told about a run. Nothing about one subject goes there unless `tracking.subjects` is set."""
+
+import json
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
+
+from . import prediction
+from .outputs import MODEL, REPORT
+from .provenance import PACKAGES, RECORD, environment, settings_key
+from .schema import Config
+from .stages import Results
+from .tracking import Tracked
+
+KEY, SETTINGS = "leaspy.key", "leaspy.settings"
+CURVES = ("log_likelihood", "tau_mean", "tau_std", "xi_std")  # every trace is in traces.csv
+CURVE_POINTS = 40
+
+
+def label(config: Config, key: str) -> str:
+    return f"{config.model.kind}-{key[:8]}"
+
+
+def track(config: Config, fingerprint: str, key: str, tags: dict[str, str], title: str | None = None) -> Tracked:
+    settings = config.flat() | {"data.fingerprint": fingerprint}
+    return Tracked(
+        config.name, title or label(config, key), settings, tags | {KEY: key, SETTINGS: settings_key(config)}
+    )
+
+
+def log_results(run: Tracked, results: Results, folder: Path) -> None:
+    """Upload from the published `folder`, the model included."""
+    record = results.record
+    versions = record.environment | {package: metadata.version(package) for package in ("prefect", "mlflow")}
+    run.log(
+        {f"version.{name}": version for name, version in versions.items()},
+        record.metrics | {"converged": float(record.converged)},
+        _curves(results.aggregates.get("traces", pd.DataFrame())),
+    )
+    private = {REPORT, *(f"{name}.csv" for name in results.individuals)}
+    with run.artifacts() as artifacts:
+        for name in set(record.files) - (set() if record.config.tracking.subjects else private):
+            shutil.copyfile(folder / name, artifacts / name)
+        (artifacts / "figures").mkdir()
+        for name, image in results.figures.items():
+            (artifacts / "figures" / f"{name}.png").write_bytes(image)
+        _save_pyfunc(folder, artifacts / "model")
+
+
+def _curves(traces: pd.DataFrame) -> dict[str, dict[int, float]]:
+    thinned = traces.iloc[:: -1 - len(traces) // CURVE_POINTS]
+    return {f"trace/{name}": thinned[name].dropna().to_dict() for name in thinned if str(name).startswith(CURVES)}
+
+
+def _save_pyfunc(source: Path, target: Path) -> None:
+    types = {float: "double", str: "string"}
+    params = [ParamSpec(name, types[type(default)], default) for name, default in prediction.PARAMETERS.items()]
+    with tempfile.TemporaryDirectory() as temporary:
+        (data := Path(temporary) / "fit").mkdir()
+        for name in (MODEL, RECORD):
+            shutil.copyfile(source / name, data / name)
+        mlflow.pyfunc.save_model(
+            target,
+            loader_module=prediction.__name__,
+            data_path=data,
+            signature=ModelSignature(params=ParamSchema(params)),  # our reader checks the input, and names rows
+            pip_requirements=_requirements(),
+        )
+
+
+def _requirements() -> list[str]:
+    """This project is named by where it was installed from, since a package index may not have it."""
+    pins = [f"{package}=={environment()[package].partition('+')[0]}" for package in PACKAGES]
+    if origin := json.loads(metadata.distribution(PACKAGES[0]).read_text("direct_url.json") or "{}"):
+        source = origin.get("vcs_info")
+        url = f"{source['vcs']}+{origin['url']}@{source['commit_id']}" if source else origin["url"]
+        pins[0] = f"{PACKAGES[0]} @ {url}"
+    return [*pins, f"mlflow=={mlflow.__version__}"]

@@ -1,0 +1,100 @@
+"""The flow of one experiment: ingest, fit, personalize, simulate, evaluate, register."""
+
+import sys
+from pathlib import Path
+
+from prefect.runtime import flow_run
+
+from leaspy_lib.data import Data
+
+from . import contest, logbook, outputs, stages, terminal, tracking
+from .failures import Failure
+from .orchestration import claim, flow, task
+from .provenance import Record, run_key, settings_key
+from .schema import Config, DataSettings
+
+
+@task
+def ingest(settings: DataSettings) -> Data:
+    data = stages.ingest(settings)
+    terminal.line("ingest", f"{data.n_subjects:,} subjects, {data.n_visits:,} visits, {len(data.outcomes)} outcomes")
+    return data
+
+
+@task
+def fit(analysis: stages.Analysis) -> None:
+    terminal.line("fit", f"{analysis.config.model.kind} model")
+    analysis.fit(progress_bar=sys.stdout.isatty())
+
+
+@task
+def personalize(analysis: stages.Analysis) -> None:
+    terminal.line("personalize", "individual parameters")
+    analysis.personalize()
+
+
+@task
+def simulate(analysis: stages.Analysis) -> None:
+    terminal.line("simulate", "a cohort from the fitted model")
+    analysis.simulate()
+
+
+@task
+def evaluate(analysis: stages.Analysis, tracked: tracking.Tracked, folder: Path) -> stages.Results:
+    folds = analysis.config.evaluation.folds
+    terminal.line("evaluate", f"{folds} folds" if folds else "without cross-validation")
+    results = analysis.evaluate()
+    results.record.run_id = tracked.run_id
+    outputs.publish(results, folder)
+    return results
+
+
+@task
+def register(results: stages.Results, data: Data, tracked: tracking.Tracked, folder: Path) -> str:
+    terminal.line("register", results.record.config.name)
+    logbook.log_results(tracked, results, folder)
+    sentence = contest.register(results.record, tracked.open(), data, stages.score)
+    tracked.close()
+    return sentence
+
+
+@flow
+def run(config: Config) -> None:
+    claim()
+    stages.prepare(config.compute)
+    data = ingest(config.data)
+    fingerprint = data.fingerprint()
+    key = run_key(config, fingerprint)
+    folder = config.folder(logbook.label(config, key))
+    if flow_run.deployment_id and _is_up_to_date(config, key, folder):
+        terminal.line("Skipped", f"data, settings and code are as in {folder}")
+        return
+    outputs.check_free(folder, config)
+    analysis = stages.Analysis(config, data, key)
+    with logbook.track(config, fingerprint, key, {"prefect.flow_run": flow_run.id}) as tracked:
+        if not tracked.run_id:
+            terminal.line("MLflow", "does not answer: the run goes on, and tries again at the end")
+        fit(analysis)
+        personalize(analysis)
+        simulate(analysis)
+        results = evaluate(analysis, tracked, folder)
+        try:
+            registered = register(results, data, tracked, folder)
+        except Failure as error:
+            remedy = "The same command registers it, without fitting again."
+            raise Failure(f"{error}\nThe model and its results are safe in {folder}. {remedy}") from None
+    stages.forget_fit(key)
+    terminal.say()
+    terminal.summary(results.record)
+    terminal.line("Results", terminal.short(folder / outputs.REPORT if results.report else folder))
+    terminal.line("Model", registered)
+    terminal.line("MLflow run", tracked.run_id)
+
+
+def _is_up_to_date(config: Config, key: str, folder: Path) -> bool:
+    """Whether the newest finished run with these settings had these data and this code, and its results are there."""
+    with tracking.reaching():
+        runs = tracking.find_runs([config.name], {logbook.SETTINGS: settings_key(config)})
+        newest = next((each for each in runs if each.info.status == "FINISHED"), None)
+    record = Record.find(folder)
+    return bool(newest and record and newest.data.tags[logbook.KEY] == record.key == key)

@@ -1,0 +1,78 @@
+"""The flows that simulate from a fitted model: a recovery study, and the power of a trial."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from prefect.runtime import flow_run
+
+from leaspy_lib.data import Data, write_csv
+from leaspy_lib.files import replacing
+from leaspy_lib.models import VisitDesign
+from leaspy_lib.report import plots, to_png
+from leaspy_lib.studies import recovery_study, trial_power
+
+from . import addresses, stages, terminal, tracking
+from .failures import confidential
+from .orchestration import flow, task
+from .provenance import digest, environment
+from .run import ingest
+from .schema import Job, Recovery, Trial
+
+
+@task
+def simulate_and_refit(job: Recovery, truth: Any) -> pd.DataFrame:
+    visits = VisitDesign(n_visits=job.study.n_visits, interval=job.study.interval)
+    options = job.study.given("n_visits", "interval")
+    with confidential("recovery"):
+        table = recovery_study(truth, seed=job.seed, device=job.compute.device, visits=visits, **options)
+    return table.rename_axis("parameter")
+
+
+@task
+def simulate_trials(job: Trial, truth: Any, cohort: Data | None) -> pd.DataFrame:
+    with confidential("trial"):
+        return trial_power(truth, cohort, seed=job.seed, **job.study.given())
+
+
+@flow
+def recovery(job: Recovery, model: str) -> None:
+    _study("recovery", job, model, lambda truth: simulate_and_refit(job, truth), plots.recovery)
+
+
+@flow
+def trial(job: Trial, model: str) -> None:
+    cohort = ingest(job.data) if job.data else None
+    _study("trial", job, model, lambda truth: simulate_trials(job, truth, cohort), plots.power, cohort)
+
+
+def _study(
+    kind: str,
+    job: Job,
+    address: str,
+    compute: Callable[[Any], pd.DataFrame],
+    draw: Callable[[pd.DataFrame], Axes],
+    cohort: Data | None = None,
+) -> None:
+    stages.prepare(job.compute)
+    truth = addresses.predictor(address).model
+    with tempfile.TemporaryDirectory() as temporary:
+        truth.save(saved := Path(temporary) / "model.json")
+        sources = {"model.digest": digest(saved.read_text()), "data.fingerprint": cohort and cohort.fingerprint()}
+    settings = job.flat() | sources | {"model": address}
+    label = f"{kind}-{digest(settings, environment())[:8]}"
+    csv, png = (job.folder(label) / f"{kind}.{suffix}" for suffix in ("csv", "png"))
+    with tracking.Tracked(job.name, label, settings, {"prefect.flow_run": flow_run.id}) as tracked:
+        terminal.line(kind, "simulating")
+        table = compute(truth)
+        write_csv(table, csv)
+        with replacing(png) as image:
+            image.write_bytes(to_png(draw(table).figure))
+        terminal.table(table, index=table.index.name is not None)
+        terminal.line("Results", terminal.short(csv.parent))
+        tracked.upload(csv, png)
+        tracked.close()
+    terminal.line("MLflow run", tracked.run_id)
