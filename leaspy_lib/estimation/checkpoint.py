@@ -21,13 +21,21 @@ class Checkpoint:
     def __init__(self, path: Path, key: str) -> None:
         self.path, self._key, self._written = path, key, time.monotonic()
 
-    def write_if_due(self, generator: torch.Generator, state: State, trace: Sequence[torch.Tensor], settled_at: int | None) -> None:
+    def write_if_due(
+        self, generator: torch.Generator, state: State, trace: Sequence[torch.Tensor], settled_at: int | None
+    ) -> None:
         if time.monotonic() - self._written < SECONDS_BETWEEN_WRITES:
             return
         tensors = [generator.get_state(), *trace, *state[:-2], *state.centres, *state.chains]
         with replacing(self.path) as temporary, temporary.open("wb") as file:
             arrays = (tensor.cpu().numpy() for tensor in tensors)  # type: ignore[union-attr]
-            np.savez(file, *arrays, key=self._key, blocks=len(state.chains), settled_at=-1 if settled_at is None else settled_at)
+            np.savez(
+                file,
+                *arrays,
+                key=self._key,
+                blocks=len(state.chains),
+                settled_at=-1 if settled_at is None else settled_at,
+            )
         self._written = time.monotonic()
 
     def read(self, generator: torch.Generator) -> tuple[list[Any], list[torch.Tensor], int | None] | None:

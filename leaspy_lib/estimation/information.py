@@ -40,8 +40,12 @@ def observed_information(space: Space, theta: Tensor, cohort: Cohort, seed: int)
             shift = torch.rand(around.centre.shape, generator=generator, dtype=theta.dtype, device=device)
             points = shifted(shift, lattice_size(2.1 * size, 61))
             large = weigh(population, block, around, points)[0]
-            small = weigh(population, block, around, orbit(choose(points, large.weights, generator), size, generator))[0]
-            by_tables, by_effects = (sum(each) for each in zip(*(_mean_score(population, s, around) for s in _passes(large)), strict=True))
+            small = weigh(population, block, around, orbit(choose(points, large.weights, generator), size, generator))[
+                0
+            ]
+            by_tables, by_effects = (
+                sum(each) for each in zip(*(_mean_score(population, s, around) for s in _passes(large)), strict=True)
+            )
             mean_score = by_table @ by_tables + (follow * by_effects).sum(1)
             table_score = table_score + by_tables.sum(1)
             control = control + (cross[0] * by_effects).sum((1, 2))
@@ -53,14 +57,19 @@ def observed_information(space: Space, theta: Tensor, cohort: Cohort, seed: int)
 
 def _passes(sample: Sample) -> list[Sample]:
     draws = max(sample.block.draws_per_pass // 2, 4)
-    return [Sample(sample.block, *each) for each in zip(sample.z.split(draws, 2), sample.weights.split(draws, 1), strict=True)]
+    return [
+        Sample(sample.block, *each)
+        for each in zip(sample.z.split(draws, 2), sample.weights.split(draws, 1), strict=True)
+    ]
 
 
 def _mean_score(population: Population, sample: Sample, around: Proposal) -> tuple[Tensor, Tensor]:
     """Weighted sums for each subject: (P, N) in the tables, and (D, N) in the standardised effects."""
     score, weights = population.score(sample.z, sample.block), sample.weights[:, None]
     by_tables = torch.cat([each.mul_(weights).sum(2) for each in score.by_tables], 1)
-    return by_tables[0].nan_to_num(0, 0, 0), whiten(around.root, (score.by_effect * weights).sum(2))[0].nan_to_num(0, 0, 0)
+    return by_tables[0].nan_to_num(0, 0, 0), whiten(around.root, (score.by_effect * weights).sum(2))[0].nan_to_num(
+        0, 0, 0
+    )
 
 
 def _hessian(
@@ -84,7 +93,9 @@ def _hessian(
         hessian += change @ path.T / (10 * NUDGE)  # the caller makes it symmetric
 
     sizes, unfolded = [part.table.numel() for part in population.parts], population.unfold(z, block)
-    for part, jacobian, total in zip(population.parts, by_table.split(sizes, 1), by_tables.sum(1).split(sizes), strict=True):
+    for part, jacobian, total in zip(
+        population.parts, by_table.split(sizes, 1), by_tables.sum(1).split(sizes), strict=True
+    ):
         jacobian = jacobian.unflatten(1, part.table.shape[1:])
         own = _own_hessian(part, unfolded, weights, block, total.view(part.table.shape[1:]), jacobian.abs().amax(0))
         hessian += torch.einsum("pgv,gvw->pgw", jacobian, own).flatten(1) @ jacobian.flatten(1).T
@@ -98,7 +109,9 @@ def _own_hessian(part: Part, z: Tensor, weights: Tensor, block: Block, total: Te
         nudge = NUDGE * scale[:, column].where(scale[:, column] > 0, 1)
         table = part.table.clone()
         table[0, :, column] += nudge
-        nudged = replace(part, table=table).score(z, block).by_table[0].nan_to_num_(0, 0, 0).flatten(2) @ weights.flatten()
+        nudged = (
+            replace(part, table=table).score(z, block).by_table[0].nan_to_num_(0, 0, 0).flatten(2) @ weights.flatten()
+        )
         own[:, column] = (nudged - total) / nudge[:, None]
     return own
 

@@ -71,7 +71,9 @@ def samples(population: Population, cohort: Cohort, device: torch.device) -> Ite
         yield weigh(population, block, proposal(population, block), shifted(shift, PREDICTION_DRAWS))[0]
 
 
-def marginal_log_likelihood(population: Population, cohort: Cohort, device: torch.device, seed: int) -> tuple[float, float]:
+def marginal_log_likelihood(
+    population: Population, cohort: Cohort, device: torch.device, seed: int
+) -> tuple[float, float]:
     """The estimate and its Monte Carlo error. Two samples' disagreement gives the error, and the bias of the log."""
     generator = torch.Generator(device).manual_seed(seed)
     size, total, variance = lattice_size(LIKELIHOOD_WORK / len(cohort), 61), 0.0, 0.0

@@ -63,7 +63,10 @@ class Fit(NamedTuple):
 
 
 def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Tables | None = None) -> Fit:
-    space, generator = Space(structure, cohort, schedule.device), torch.Generator(schedule.device).manual_seed(schedule.seed)
+    space, generator = (
+        Space(structure, cohort, schedule.device),
+        torch.Generator(schedule.device).manual_seed(schedule.seed),
+    )
     with torch.inference_mode():
         blocks = list(pack(cohort, schedule.device, torch.float32))
         resumed = schedule.checkpoint.read(generator) if schedule.checkpoint else None
@@ -76,7 +79,9 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         while True:
             done = len(trace.theta)
             window = _window(space, state, trace, settled_at, schedule)
-            if done >= (schedule.n_iter or MOST_ITERATIONS + (schedule.n_burn_in_iter or 0)) or (window.converged and not schedule.n_iter):
+            if done >= (schedule.n_iter or MOST_ITERATIONS + (schedule.n_burn_in_iter or 0)) or (
+                window.converged and not schedule.n_iter
+            ):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
                 schedule.checkpoint.write_if_due(generator, state, trace, settled_at)
@@ -113,7 +118,12 @@ def _settled(space: Space, state: State) -> Tensor:
 
 
 def _best_start(
-    space: Space, cohort: Cohort, blocks: list[Block], schedule: Schedule, generator: torch.Generator, start: Tables | None
+    space: Space,
+    cohort: Cohort,
+    blocks: list[Block],
+    schedule: Schedule,
+    generator: torch.Generator,
+    start: Tables | None,
 ) -> tuple[State, Trace]:
     """Race on a pilot sample of a large cohort, and bring the winner to the whole."""
     random, structure = np.random.default_rng(schedule.seed), space.structure
@@ -127,14 +137,21 @@ def _best_start(
             start = _split_into_clusters(start, structure, pilot, pilot_blocks, generator, random)
     longest = min(LONGEST_RACE, *(n for n in (schedule.n_iter, schedule.n_burn_in_iter, LONGEST_RACE) if n is not None))
     scale = len(cohort) / len(pilot)
-    state, trace = _race(space, start, pilot_blocks, generator, longest, lambda n, value: schedule.report(n, value * scale))
+    state, trace = _race(
+        space, start, pilot_blocks, generator, longest, lambda n, value: schedule.report(n, value * scale)
+    )
     if pilot is not cohort:
         state = init(space, state.theta, blocks, generator)
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
 def _split_into_clusters(
-    start: Tables, structure: Structure, cohort: Cohort, blocks: list[Block], generator: torch.Generator, random: np.random.Generator
+    start: Tables,
+    structure: Structure,
+    cohort: Cohort,
+    blocks: list[Block],
+    generator: torch.Generator,
+    random: np.random.Generator,
 ) -> Tables:
     space = Space(structure.single_cluster, cohort, generator.device)
     state, _ = _race(space, start, blocks, generator, LONGEST_RACE, lambda n, value: None)
@@ -148,7 +165,12 @@ def _split_into_clusters(
 
 
 def _race(
-    space: Space, starts: Tables, blocks: list[Block], generator: torch.Generator, longest: int, report: Callable[[int, float], None]
+    space: Space,
+    starts: Tables,
+    blocks: list[Block],
+    generator: torch.Generator,
+    longest: int,
+    report: Callable[[int, float], None],
 ) -> tuple[State, Trace]:
     """Iterate all starts together, dropping those that cannot catch up, until the rest have settled."""
     state = init(space, space.theta(starts), blocks, generator)

@@ -106,7 +106,9 @@ def _rival_loadings(sketch: Sketch, n_sources: int, random: np.random.Generator)
     size, within = len(sketch.rate), sketch.link_variance
     covariance = sketch.levels.T @ sketch.levels / len(sketch.levels)
     trials = int(np.clip(TRIAL_WORK // size**3, 2, MOST_TRIALS))
-    unexplained = np.diag(covariance) * np.vstack([np.zeros(size), np.ones(size), random.random((trials - 2, size)) ** 4])
+    unexplained = np.diag(covariance) * np.vstack(
+        [np.zeros(size), np.ones(size), random.random((trials - 2, size)) ** 4]
+    )
     rounds = []
     for _ in range(REWEIGHTINGS):
         scale = (within + unexplained) ** -0.5

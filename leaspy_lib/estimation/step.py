@@ -41,7 +41,10 @@ def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Gene
         for _ in range(climbs):
             centre = climb(guide, centre, block)[0]
         centres.append(centre)
-    chains = [torch.rand(c.shape, generator=generator, dtype=b.dtype, device=c.device) for c, b in zip(centres, blocks, strict=True)]
+    chains = [
+        torch.rand(c.shape, generator=generator, dtype=b.dtype, device=c.device)
+        for c, b in zip(centres, blocks, strict=True)
+    ]
     zeros, ones = torch.zeros_like(theta), torch.ones_like(theta[:, 0])
     return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), centres, chains)
 
@@ -82,7 +85,9 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     curvature.diagonal(0, 1, 2).add_(gradient.abs() * PULL + RIDGE)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
     direction = direction / (direction.abs().amax(1, keepdim=True) / REACH).clamp_min(1)
-    reached = State(theta, direction, (2 * state.reach).clamp_max(1), log_likelihood, gradient, curvature, centres, chains)
+    reached = State(
+        theta, direction, (2 * state.reach).clamp_max(1), log_likelihood, gradient, curvature, centres, chains
+    )
 
     tolerance = 2 + n_subjects**0.5
     usable = (log_likelihood + direction.sum(1)).isfinite()
@@ -103,7 +108,9 @@ def solve(matrix: Tensor, rows: Tensor) -> Tensor:
     """Rows (R, T, p) times the inverse of positive matrices (R, p, p); NaN where one is not positive."""
     lower, failure = torch.linalg.cholesky_ex(matrix)
     half = torch.linalg.solve_triangular(lower, rows.mT, upper=False)
-    return torch.linalg.solve_triangular(lower.mT, half, upper=True).mT.masked_fill(failure[:, None, None] != 0, torch.nan)
+    return torch.linalg.solve_triangular(lower.mT, half, upper=True).mT.masked_fill(
+        failure[:, None, None] != 0, torch.nan
+    )
 
 
 def _schur_complement(curvature: JointCurvature, coupling: Tensor) -> Tensor:

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data, Outcome
-from leaspy_lib.errors import InputError
+from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.files import replacing
 from leaspy_lib.models.times import Times, as_table
 
 FORMAT, FORMAT_VERSION = "leaspy-flow", 1
+KINDS: dict[str, type["Model"]] = {}
 
 
 def interval_probabilities(level: float) -> list[float]:
@@ -29,6 +30,10 @@ class Model(ABC):
     """A model that is fitted to a cohort and forecasts in the outcomes' own units."""
 
     kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            KINDS[cls.kind] = cls
 
     def __init__(self, **settings: Any) -> None:
         self.settings = settings
@@ -104,3 +109,10 @@ class Model(ABC):
         estimate, lower, upper = quantiles.reshape(-1, 3).T
         names = pd.Index(list(self.outcomes)).take(np.tile(np.arange(len(self.outcomes)), len(table)))
         return rows.assign(outcome=names, estimate=estimate, lower=lower, upper=upper)
+
+
+def build_model(kind: str, **settings: Any) -> Model:
+    """An unfitted model, by the name that configurations and saved files use."""
+    if kind not in KINDS:
+        raise unknown("kind of model", kind, KINDS)
+    return KINDS[kind](**settings)

@@ -34,7 +34,11 @@ class Normal(Part):
     def means(self, covariates: Tensor) -> Tensor:
         """(R, D, N)."""
         means = self.table[..., :1]
-        return means + self.table[..., SLOPES] @ covariates if len(covariates) else means.expand(-1, -1, covariates.shape[1])
+        return (
+            means + self.table[..., SLOPES] @ covariates
+            if len(covariates)
+            else means.expand(-1, -1, covariates.shape[1])
+        )
 
     def log_density(self, z: Tensor, block: Block) -> Tensor:
         return self._log_density(self._residuals(z, block)[0].square_())
@@ -51,7 +55,9 @@ class Normal(Part):
         gradient = _by_effect(residual * scale, lead, slowness)[:, :, 0]
         by_effect = scale[..., 0, 0].diag_embed()[..., None].repeat(1, 1, 1, z.shape[-1])
         by_effect[:, TAU, :2] = scale[:, TAU] * torch.cat([lead, -slowness], 1)
-        by_table = -torch.cat([scale.expand_as(residual), residual, scale * block.covariates], 2) if with_table else None
+        by_table = (
+            -torch.cat([scale.expand_as(residual), residual, scale * block.covariates], 2) if with_table else None
+        )
         return curvature_of_rows(gradient, by_effect, by_table)
 
     def _residuals(self, z: Tensor, block: Block) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -43,7 +43,9 @@ class Weibull(Part):
         """ζ·s + γ·x − ρ ln ν, shaped (R, L, M, N): ln H(t) is this plus ρ ln r(t)."""
         n_sources = sources.shape[1]
         fixed = self.table[..., 2 + n_sources :] @ covariates - (self.table[..., LOG_NU] * self.shape)[..., None]
-        return combine(self.table[..., 2 : 2 + n_sources].to(sources.dtype), sources) + fixed[:, :, None].to(sources.dtype)
+        return combine(self.table[..., 2 : 2 + n_sources].to(sources.dtype), sources) + fixed[:, :, None].to(
+            sources.dtype
+        )
 
     @property
     def shape(self) -> Tensor:

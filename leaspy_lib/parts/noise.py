@@ -33,7 +33,9 @@ class Noise(ABC):
     width: int  # Q
 
     @abstractmethod
-    def evaluate(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool) -> list[Tensor]:
+    def evaluate(
+        self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool
+    ) -> list[Tensor]:
         """The log density summed over visits; if asked, its derivatives per cell in η, and (R, K, Q, M, n) in the table."""
 
     @abstractmethod
@@ -71,7 +73,9 @@ class Additive(Noise):
     def guess(self, values: Tensor, noise: Tensor) -> Tensor:
         return pad(noise.log()[..., None], (0, self.width - 1), value=1.5)
 
-    def _residuals(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _residuals(
+        self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """e, f(η) and the cell's 1 / σ, which is 0 if it is missing."""
         scale = observed * (-table[..., 0, None, None, None]).exp().to(link.dtype)
         position = self.curve.position(link)
@@ -83,7 +87,9 @@ class Gaussian(Additive):
 
     width = 1
 
-    def evaluate(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool) -> list[Tensor]:
+    def evaluate(
+        self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool
+    ) -> list[Tensor]:
         residual, position, scale = self._residuals(link, values, observed, table)
         by_link = self.curve.derivative(position).mul_(scale).mul_(residual) if derivatives else None
         count, squares = observed.sum(1), residual.mul_(residual).sum(VISITS)
@@ -105,10 +111,14 @@ class Student(Additive):
 
     width = 2
 
-    def evaluate(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool) -> list[Tensor]:
+    def evaluate(
+        self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool
+    ) -> list[Tensor]:
         residual, position, scale = self._residuals(link, values, observed, table)
         exact = 2 + table[..., 1, None, None].exp()  # its special functions cancel badly in float32
-        constant = ((exact + 1) / 2).lgamma() - (exact / 2).lgamma() - (math.pi * exact).log() / 2 - table[..., :1, None]
+        constant = (
+            ((exact + 1) / 2).lgamma() - (exact / 2).lgamma() - (math.pi * exact).log() / 2 - table[..., :1, None]
+        )
         count, freedom = observed.sum(1), exact.to(link.dtype)
         stretch = residual.square().div_(freedom[..., None]).add_(1)
         logs = stretch.log().sum(VISITS)
@@ -156,7 +166,9 @@ class Ordinal(Noise):
 
     def guess(self, values: Tensor, noise: Tensor) -> Tensor:
         below = ((values * self.top).round()[..., None] <= torch.arange(self.top)).sum(0)
-        cuts = ((below + torch.arange(1, self.top + 1)).double() / ((~values.isnan()).sum(0)[:, None] + self.top + 1)).logit()
+        cuts = (
+            (below + torch.arange(1, self.top + 1)).double() / ((~values.isnan()).sum(0)[:, None] + self.top + 1)
+        ).logit()
         return 1.5 * (cuts[:, 1:] - cuts[:, :1])  # within a subject, levels lie further apart than across subjects
 
     def table(self, free: Tensor) -> Tensor:
@@ -165,7 +177,9 @@ class Ordinal(Noise):
     def free(self, table: Tensor) -> Tensor:
         return pad(table, (1, 0)).diff().log()
 
-    def evaluate(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool) -> list[Tensor]:
+    def evaluate(
+        self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool
+    ) -> list[Tensor]:
         level, lower, upper = self._bounds(values, table)
         over, under = logsigmoid(link - lower), logsigmoid(upper - link)
         log_density = ((over + under + (-(lower - upper).expm1()).log()) * observed).sum(VISITS)
@@ -173,7 +187,9 @@ class Ordinal(Noise):
             return [log_density]
         too_low, too_high, squeeze = -over.expm1(), -under.expm1(), 1 / (upper - lower).expm1()
         is_lower, is_upper = self._roles(level, observed)
-        by_table = (is_upper * (too_high + squeeze)[:, :, :, None] - is_lower * (too_low + squeeze)[:, :, :, None]).sum(2)
+        by_table = (is_upper * (too_high + squeeze)[:, :, :, None] - is_lower * (too_low + squeeze)[:, :, :, None]).sum(
+            2
+        )
         return [log_density, (too_low - too_high) * observed, by_table]
 
     def information(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor) -> Information:

@@ -68,7 +68,9 @@ class Structure:
     def n_parameters(self) -> int:
         """Free parameters, once orthogonality, rotations of the sources and centring are taken out."""
         outcomes, sources = self.n_outcomes, self.n_sources
-        lines = (1 if self.shared_speed else outcomes) + outcomes + (outcomes - 1) * sources - sources * (sources - 1) // 2
+        lines = (
+            (1 if self.shared_speed else outcomes) + outcomes + (outcomes - 1) * sources - sources * (sources - 1) // 2
+        )
         noise = sum(law.width * (1 if shared else rows.stop - rows.start) for law, rows, shared in self.groups)
         effects = 3 + (self.n_clusters - 1) * (sources + 5) + self.on_effects.sum()
         return int(lines + noise + effects + self.n_events * (2 + sources + self.on_hazard.sum()))
@@ -87,7 +89,14 @@ class Structure:
 
     def zeros(self, runs: int = 1) -> Tables:
         size, width = self.n_effects, len(self.on_hazard)
-        shapes = [(self.n_outcomes, size), (self.n_clusters, size, 2 + width), (self.n_clusters,), (self.n_events, size + width)]
+        shapes = [
+            (self.n_outcomes, size),
+            (self.n_clusters, size, 2 + width),
+            (self.n_clusters,),
+            (self.n_events, size + width),
+        ]
         shapes += [(rows.stop - rows.start, law.width) for law, rows, _ in self.groups]
-        lines, effects, log_weights, events, *noise = (torch.zeros(runs, *shape, dtype=torch.float64) for shape in shapes)
+        lines, effects, log_weights, events, *noise = (
+            torch.zeros(runs, *shape, dtype=torch.float64) for shape in shapes
+        )
         return Tables(lines, effects, log_weights, events, noise)

@@ -1,0 +1,30 @@
+"""The models that users fit."""
+
+from leaspy_lib.models.base import Model, build_model
+from leaspy_lib.models.baselines import ConstantModel, LMEModel
+from leaspy_lib.models.family import (
+    JointModel,
+    LinearModel,
+    LogisticModel,
+    LogisticMultivariateMixtureModel,
+    SharedSpeedLogisticModel,
+)
+from leaspy_lib.models.loading import load
+from leaspy_lib.models.progression import ProgressionModel
+from leaspy_lib.models.simulation import Simulation, VisitDesign
+
+__all__ = [
+    "ConstantModel",
+    "JointModel",
+    "LMEModel",
+    "LinearModel",
+    "LogisticModel",
+    "LogisticMultivariateMixtureModel",
+    "Model",
+    "ProgressionModel",
+    "SharedSpeedLogisticModel",
+    "Simulation",
+    "VisitDesign",
+    "build_model",
+    "load",
+]

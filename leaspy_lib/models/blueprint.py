@@ -1,0 +1,132 @@
+"""What a model learns about its cohort before any fitting, and how it turns a `Data` into the engine's terms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leaspy_lib.data import Data, Outcome
+from leaspy_lib.errors import InputError
+from leaspy_lib.models.covariates import FIRST_AGE, Covariate
+from leaspy_lib.parts.blocks import Cohort
+from leaspy_lib.parts.geometry import Curve
+from leaspy_lib.parts.noise import Gaussian, Noise, Ordinal, Student
+from leaspy_lib.parts.structure import NoiseGroup, Structure
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    curve: Curve
+    shared_speed: bool
+    outcomes: dict[str, Outcome]
+    laws: dict[str, str]
+    top_levels: dict[str, int]  # of ordinal and Bernoulli outcomes, counted from 0 at the best value
+    confined: list[str]  # outcomes whose measurements cannot leave the range from best to worst
+    covariates: list[Covariate]
+    n_sources: int
+    n_clusters: int
+    n_events: int
+    delayed_entry: bool
+    time_scale: float
+
+    def to_json(self) -> dict[str, Any]:
+        fields = (
+            "laws",
+            "top_levels",
+            "confined",
+            "n_sources",
+            "n_clusters",
+            "n_events",
+            "delayed_entry",
+            "time_scale",
+        )
+        return {name: getattr(self, name) for name in fields} | {"covariates": [vars(each) for each in self.covariates]}
+
+    @cached_property
+    def engine_order(self) -> np.ndarray:
+        """The engine takes outcomes by law and then by name, so the order of a file's columns changes nothing."""
+        names = list(self.outcomes)
+        return np.array(sorted(range(len(names)), key=lambda k: (self._law_of(names[k]), names[k])))
+
+    @cached_property
+    def user_order(self) -> np.ndarray:
+        return self.engine_order.argsort()
+
+    @cached_property
+    def engine_names(self) -> list[str]:
+        names = list(self.outcomes)
+        return [names[k] for k in self.engine_order]
+
+    @property
+    def terms(self) -> list[str]:
+        return [term for covariate in self.covariates for term in covariate.terms]
+
+    @property
+    def covariate_columns(self) -> list[str]:
+        return [covariate.name for covariate in self.covariates if covariate.name != FIRST_AGE]
+
+    def acts_on(self, target: str) -> np.ndarray:
+        return np.array([target in each.targets for each in self.covariates for _ in each.terms], dtype=bool)
+
+    @cached_property
+    def structure(self) -> Structure:
+        groups: list[NoiseGroup] = []
+        for (law, top), names in groupby(self.engine_names, self._law_of):
+            start = groups[-1].outcomes.stop if groups else 0
+            noise: Noise = Ordinal(top) if top else Student(self.curve) if law == "student" else Gaussian(self.curve)
+            groups.append(NoiseGroup(noise, slice(start, start + len(list(names))), law == "gaussian-scalar"))
+        on_effects = np.stack([self.acts_on(target) for target in ("xi", "tau", *["sources"] * self.n_sources)])
+        sizes = self.n_sources, self.n_clusters, self.n_events
+        return Structure(
+            self.curve, self.shared_speed, tuple(groups), *sizes, on_effects, self.acts_on("hazard"), self.time_scale
+        )
+
+    def design(self, covariates: pd.DataFrame | None, first_times: np.ndarray) -> np.ndarray:
+        """(N, X)."""
+        columns = {FIRST_AGE: pd.Series(first_times), **({} if covariates is None else dict(covariates.items()))}
+        return np.hstack(
+            [np.empty((len(first_times), 0)), *(each.encode(columns[each.name]) for each in self.covariates)]
+        )
+
+    def cohort(self, data: Data) -> Cohort:
+        """From data that have exactly the model's columns. Without events, subjects are event-free at the last visit."""
+        values = np.empty(data.values.shape)
+        for column, (name, k) in enumerate(zip(self.engine_names, self.engine_order, strict=True)):
+            values[:, column] = self._scaled(name, data.values[:, k])
+        exit, cause = data.last_times, np.zeros(data.n_subjects, dtype=np.int64)
+        if self.n_events and data.events is not None:
+            exit, cause = data.events["EVENT_TIME"].to_numpy(float), data.events["EVENT_BOOL"].to_numpy(np.int64)
+            if cause.max() > self.n_events:
+                raise InputError(
+                    f"EVENT_BOOL holds the code {cause.max()}, but the model has nb_events={self.n_events}. "
+                    "Leave nb_events out to give each cause its own hazard, or recode the causes that belong together."
+                )
+        entry = data.first_times if self.delayed_entry else np.full(data.n_subjects, -np.inf)
+        design = self.design(data.covariates, data.first_times)
+        return Cohort(data.starts, data.times, values, design, entry, np.maximum(exit, entry), cause * (exit > entry))
+
+    def own_units(self, scaled: np.ndarray, clipped: list[str]) -> np.ndarray:
+        """Values (V, K, …) in the engine's order and scale, in the user's order and units."""
+        columns = (
+            scaled[:, k].clip(0, 1) if name in clipped else scaled[:, k]
+            for name, k in zip(self.outcomes, self.user_order, strict=True)
+        )
+        return np.stack(
+            [outcome.unscale(column) for outcome, column in zip(self.outcomes.values(), columns, strict=True)], 1
+        )
+
+    def _law_of(self, name: str) -> tuple[str, int]:
+        return self.laws[name], self.top_levels.get(name, 0)
+
+    def _scaled(self, name: str, column: np.ndarray) -> np.ndarray:
+        outcome, top = self.outcomes[name], self.top_levels.get(name)
+        scaled = outcome.scale(column)
+        if top and (between := int((np.abs(scaled * top - np.rint(scaled * top)) > 1e-6).sum())):
+            raise InputError(
+                f"The {self.laws[name]} outcome {name!r} has {between:,} values that are not among its {top + 1} levels, "
+                f"from {outcome.best:g} to {outcome.worst:g}. Recode them, or give it another law in obs_models."
+            )
+        return scaled

@@ -1,0 +1,136 @@
+"""A fit as users see it: its progress, its verdict in words, and what can be said of it afterwards."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from leaspy_lib.data import Data
+from leaspy_lib.errors import InputError
+from leaspy_lib.estimation.checkpoint import Checkpoint
+from leaspy_lib.estimation.information import observed_information
+from leaspy_lib.estimation.saem import DRIFT_TOLERANCE, SHORTEST_WINDOW, Fit, Schedule, maximise
+from leaspy_lib.models import summary
+from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
+from leaspy_lib.models.settings import FitSettings
+from leaspy_lib.parts.blocks import Cohort
+from leaspy_lib.parts.structure import Tables
+
+
+@dataclass(frozen=True)
+class Training:
+    """A finished fit with its cohort, which is kept only until standard errors and likelihood have been asked for."""
+
+    blueprint: Blueprint
+    cohort: Cohort
+    fit: Fit
+    seed: int
+    seconds: float
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        values = summary.reported(self.blueprint, self.fit.space, self.fit.window.theta)
+        return {name: value[0].numpy() for name, value in values.items()}
+
+    def traces(self) -> pd.DataFrame:
+        traces = summary.estimates(
+            self.blueprint, summary.reported(self.blueprint, self.fit.space, self.fit.trace.theta)
+        )
+        traces.insert(0, "log_likelihood", self.fit.trace.log_likelihood.cpu().numpy())
+        return traces.set_axis(pd.RangeIndex(1, len(traces) + 1, name="iteration"))
+
+    def uncertainty(self) -> np.ndarray:
+        space, theta = self.fit.space, self.fit.window.theta
+        return summary.uncertainty(
+            self.blueprint, space, theta, observed_information(space, theta, self.cohort, self.seed)
+        )
+
+    def verdict(self) -> tuple[bool, str]:
+        window, done = self.fit.window, len(self.fit.trace.theta)
+        sizes = self.parameters.get("probs", np.ones(1)) * len(self.cohort)
+        if len(sizes) > 1 and sizes.min() < FEWEST_PER_CLUSTER:
+            return False, (
+                f"Not converged: cluster {sizes.argmin()} emptied, down to {sizes.min():.1f} subjects. "
+                f"The data do not support {len(sizes)} clusters: lower n_clusters."
+            )
+        if window.converged:
+            return True, (
+                f"Converged after {done} iterations. The score averages to zero over the last {window.length}, "
+                f"and Monte Carlo error costs about {max(window.noise, 0.01):.2f} in log-likelihood."
+            )
+        if window.length < SHORTEST_WINDOW:
+            return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
+        reason = "were still moving" if window.drift >= DRIFT_TOLERANCE else "were still too noisy"
+        return False, (
+            f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
+            "if that does not help, the data may not support this many sources, clusters or covariates."
+        )
+
+
+def train(
+    blueprint: Blueprint, data: Data, settings: FitSettings, device: torch.device, start: Tables | None
+) -> Training:
+    began, cohort, seed = perf_counter(), blueprint.cohort(data), settings.seed or 0
+    check_cohort(blueprint, cohort)
+    checkpoint = None
+    if settings.checkpoint is not None:
+        recipe = [type(blueprint.curve).__name__, blueprint.shared_speed, blueprint.to_json(), data.fingerprint()]
+        recipe += [
+            seed,
+            settings.n_iter,
+            settings.n_burn_in_iter,
+            device.type,
+            _version(),
+            start and start.lines.tolist(),
+        ]
+        checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
+    with _progress(settings) as report:
+        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint)
+        fit = maximise(blueprint.structure, cohort, schedule, start)
+    if not fit.trace.log_likelihood[-1].isfinite():
+        raise InputError(
+            "The likelihood is not finite for these data. Look for extreme values among outcomes, ages and covariates."
+        )
+    if checkpoint:
+        checkpoint.path.unlink(missing_ok=True)
+    return Training(blueprint, cohort, fit, seed, perf_counter() - began)
+
+
+def notes_on(blueprint: Blueprint, data: Data) -> list[str]:
+    if not blueprint.n_events or not blueprint.delayed_entry or data.events is None:
+        return []
+    early = int(((data.events["EVENT_BOOL"] > 0) & (data.events["EVENT_TIME"] <= data.first_times)).sum())
+    note = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit: they contribute their visits, but no time at risk."
+    return [note] if early else []
+
+
+@contextmanager
+def _progress(settings: FitSettings) -> Iterator[Callable[[int, float], None]]:
+    """A bar on standard error, if that is a terminal or a notebook."""
+    console = Console(stderr=True) if settings.progress_bar else None
+    if console is None or not (console.is_terminal or console.is_jupyter):
+        yield lambda iteration, log_likelihood: None
+        return
+    columns = SpinnerColumn(), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True) as progress:
+        task = progress.add_task("starting", total=settings.n_iter)
+        yield lambda iteration, log_likelihood: progress.update(
+            task, completed=iteration, description=f"iteration {iteration}, log-likelihood {log_likelihood:,.0f}"
+        )
+
+
+def _version() -> str:
+    try:
+        return version("leaspy-flow")
+    except PackageNotFoundError:
+        return "source"

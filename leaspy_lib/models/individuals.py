@@ -1,0 +1,78 @@
+"""Individual parameters: estimated for a cohort, and as the tables that users hold."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from leaspy_lib.data import read_table
+from leaspy_lib.errors import InputError
+from leaspy_lib.estimation.posterior import Sample, find_modes, samples
+from leaspy_lib.parts.blocks import Cohort, pack
+from leaspy_lib.parts.effects import Mixture
+from leaspy_lib.parts.population import Population
+
+MODE_TOLERANCE = 1e-7
+
+
+def effect_names(n_sources: int) -> list[str]:
+    """In the engine's order."""
+    return ["xi", "tau", *(f"sources_{source}" for source in range(n_sources))]
+
+
+def posterior_modes(population: Population, cohort: Cohort, device: torch.device) -> np.ndarray:
+    """(N, D): the most probable (ξ, τ, s)."""
+    population, modes = replace(population, jacobian=False), np.empty((len(cohort), population.n_effects))
+    for block in pack(cohort, device, torch.float64):
+        centre = find_modes(population, block, MODE_TOLERANCE)
+        modes[block.subjects] = population.individual(centre[:, :, None], block)[0, :, 0].T.cpu().numpy()
+    return modes
+
+
+def posterior_means(population: Population, cohort: Cohort, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    """The effects (N, D), and the probability of each cluster (N, C)."""
+    size = population.n_effects
+    means = np.empty((len(cohort), size + population.effects.tables.shape[1]))
+    for sample in samples(population, cohort, device):
+        draws = torch.cat([population.individual(sample.z, sample.block), _memberships(population, sample)], 1)
+        means[sample.block.subjects] = (draws[0] * sample.weights).sum(1).T.cpu().numpy()
+    return means[:, :size], means[:, size:]
+
+
+def effects_table(ids: pd.Index, effects: np.ndarray, mixing_matrix: np.ndarray, outcomes: list[str]) -> pd.DataFrame:
+    """`tau`, `xi`, the sources, and the space shift `w_<outcome>` that they add up to."""
+    xi, tau, *sources = effect_names(len(mixing_matrix))
+    shifts = [f"w_{name}" for name in outcomes] if sources else []
+    values = np.hstack([effects[:, [1, 0]], effects[:, 2:], (effects[:, 2:] @ mixing_matrix)[:, : len(shifts)]])
+    return pd.DataFrame(values, index=ids, columns=[tau, xi, *sources, *shifts])
+
+
+def effects_of(table: pd.DataFrame, n_sources: int) -> tuple[pd.Index, np.ndarray]:
+    """The IDs as text and the effects (N, D) in a user's table, matched by name."""
+    names = effect_names(n_sources)
+    if not isinstance(table, pd.DataFrame) or set(names) - set(table.columns):
+        raise InputError(f"The individual parameters must be a frame with the columns {', '.join(names)}.")
+    ids = pd.Index(table["ID"] if "ID" in table else table.index).astype(str).rename("ID")
+    effects = table[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if not ids.is_unique or not np.isfinite(effects).all():
+        raise InputError("The individual parameters need one row for each ID, and a finite number in every cell.")
+    return ids, effects
+
+
+def read_individual_parameters(path: str | Path) -> pd.DataFrame:
+    """A file of ours or of Leaspy's, indexed by ID."""
+    table = read_table(path)
+    if "ID" not in table:
+        raise InputError("A file of individual parameters needs the columns ID, tau, xi, sources_0, …")
+    return table.set_index("ID")
+
+
+def _memberships(population: Population, sample: Sample) -> Tensor:
+    if not isinstance(population.effects, Mixture):
+        return torch.ones_like(sample.weights)[:, None]
+    return (
+        population.effects.by_cluster(population.unfold(sample.z, sample.block), sample.block).softmax(1).nan_to_num(0)
+    )

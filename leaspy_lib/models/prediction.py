@@ -1,0 +1,135 @@
+"""Predictions from subjects' whole posteriors. Each function answers rows of (subject, age)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leaspy_lib.estimation.posterior import PREDICTION_DRAWS, samples
+from leaspy_lib.parts.blocks import Cohort
+from leaspy_lib.parts.effects import SOURCES, TAU
+from leaspy_lib.parts.population import Population
+
+NOISE_POINTS, NOISE_STRIDE = 610, 377  # Fibonacci numbers: an even lattice over trajectory and noise together
+NUMBERS_PER_PASS = {"cpu": 250_000, "cuda": 100_000_000}
+
+Answer = Callable[[np.ndarray, Tensor, Tensor], Tensor]
+
+
+def over_posteriors(
+    population: Population, cohort: Cohort, subjects: np.ndarray, answer: Answer, shape: Sequence[int]
+) -> np.ndarray:
+    """Gather `answer(rows, effects (V, D, M), weights (V, M))`, which is shaped (V, *shape), for every row."""
+    device, answers = population.effects.table.device, np.empty((len(subjects), *shape))
+    wanted, subject_of_row = np.unique(subjects, return_inverse=True)
+    by_subject = np.argsort(subject_of_row, kind="stable")
+    starts = np.searchsorted(subject_of_row[by_subject], np.arange(len(wanted) + 1))
+    size = max(NUMBERS_PER_PASS[device.type] // (PREDICTION_DRAWS * shape[0]), 1)
+    for block, z, weights in samples(population, cohort.take(wanted), device) if len(wanted) else ():
+        effects, weights = population.individual(z, block)[0].permute(2, 0, 1).contiguous(), weights[0].T.contiguous()
+        counts = np.diff(starts)[block.subjects]
+        owners = np.repeat(np.arange(len(counts)), counts)
+        rows = by_subject[np.arange(len(owners)) + (starts[block.subjects] - counts.cumsum() + counts)[owners]]
+        for first in range(0, len(rows), size):
+            some, whose = rows[first : first + size], torch.from_numpy(owners[first : first + size]).to(device)
+            answers[some] = answer(some, effects[whose], weights[whose]).cpu().numpy()
+    return answers
+
+
+def outcome_quantiles(
+    population: Population,
+    cohort: Cohort,
+    subjects: np.ndarray,
+    times: np.ndarray,
+    probabilities: Sequence[float],
+    noisy: bool,
+) -> np.ndarray:
+    """(V, K, P) on the model's scale, of a new measurement or of the trajectory under it."""
+    lines = population.lines
+    levels, points = lines.new_tensor(probabilities), torch.arange(NOISE_POINTS, device=lines.device, dtype=lines.dtype)
+    even, paired = (points + 0.5) / NOISE_POINTS, (points * NOISE_STRIDE % NOISE_POINTS + 0.5) / NOISE_POINTS
+    ranks = (levels * NOISE_POINTS).long().clamp_max(NOISE_POINTS - 1)
+
+    def answer(rows: np.ndarray, effects: Tensor, weights: Tensor) -> Tensor:
+        links = population.links(effects, lines.new_tensor(times[rows]))
+        if not noisy:
+            return population.trajectories(weighted_quantiles(links, weights, levels))
+        values = population.measurements(weighted_quantiles(links, weights, even), paired.expand(links.shape[1], -1))
+        return values.gather(2, _order(values)[..., ranks])
+
+    return over_posteriors(population, cohort, subjects, answer, (lines.shape[1], len(levels)))
+
+
+def crossing_ages(
+    population: Population, cohort: Cohort, outcome: int, link: float, probabilities: Sequence[float]
+) -> np.ndarray:
+    """(N, P): quantiles of the age at which an outcome's line reaches `link`."""
+    line = population.lines[0, outcome]
+
+    def answer(rows: np.ndarray, effects: Tensor, weights: Tensor) -> Tensor:
+        latent = (link - line[-1] - line[1:-1] @ effects[:, SOURCES]) / line[0]
+        ages = effects[:, TAU] + latent * (-effects[:, 0]).exp()
+        return weighted_quantiles(ages[:, None], weights, line.new_tensor(probabilities))
+
+    return over_posteriors(population, cohort, np.arange(len(cohort)), answer, (1, len(probabilities)))[:, 0]
+
+
+def incidence(
+    population: Population, effects: Tensor, covariates: np.ndarray, since: np.ndarray, until: np.ndarray
+) -> Tensor:
+    """Survival and each cause's incidence (V, 1 + L, M) for given effects (V, D, M), between two ages."""
+    assert population.events
+    log_risk = population.events.log_risk(effects[:, SOURCES].permute(1, 2, 0)[None], effects.new_tensor(covariates.T))
+    start, end = (
+        effects[:, :1].exp() * (effects.new_tensor(ages)[:, None, None] - effects[:, TAU, None])
+        for ages in (since, until)
+    )
+    return population.events.incidence(log_risk[0].permute(2, 0, 1).contiguous(), start, end)
+
+
+def risks(
+    population: Population, cohort: Cohort, subjects: np.ndarray, times: np.ndarray, probabilities: Sequence[float]
+) -> np.ndarray:
+    """(V, 1 + L, 1 + P): the posterior mean and quantiles of `incidence`, from the age that `cohort` is censored at."""
+    assert population.events
+
+    def answer(rows: np.ndarray, effects: Tensor, weights: Tensor) -> Tensor:
+        draws = incidence(
+            population, effects, cohort.covariates[subjects[rows]], cohort.exit[subjects[rows]], times[rows]
+        )
+        mean = (draws @ weights[..., None]).clamp(0, 1)
+        return (
+            torch.cat([mean, weighted_quantiles(draws, weights, draws.new_tensor(probabilities))], 2)
+            if probabilities
+            else mean
+        )
+
+    return over_posteriors(
+        population, cohort, subjects, answer, (1 + population.events.table.shape[1], 1 + len(probabilities))
+    )
+
+
+def as_of_last_visit(cohort: Cohort) -> Cohort:
+    """Without what happened after each subject's last visit."""
+    last = cohort.times[cohort.starts[1:] - 1]
+    return replace(cohort, exit=np.minimum(cohort.exit, last), cause=cohort.cause * (cohort.exit <= last))
+
+
+def weighted_quantiles(draws: Tensor, weights: Tensor, levels: Tensor) -> Tensor:
+    """(V, K, P) from draws (V, K, M) and weights (V, M). Each draw stands at the middle of its weight."""
+    order = _order(draws)
+    draws, weights = draws.gather(2, order), weights[:, None].expand_as(draws).gather(2, order)
+    middles = weights.cumsum(2).sub_(weights, alpha=0.5)
+    levels = levels.expand(*draws.shape[:2], -1).contiguous()
+    above = torch.searchsorted(middles, levels).clamp_(1, draws.shape[2] - 1)
+    below = above - 1
+    low = middles.gather(2, below)
+    share = ((levels - low) / (middles.gather(2, above) - low).clamp_min_(1e-300)).clamp_(0, 1)
+    return draws.gather(2, below).lerp_(draws.gather(2, above), share)
+
+
+def _order(values: Tensor) -> Tensor:
+    """On a CPU, NumPy sorts several times faster than PyTorch."""
+    return values.argsort(-1) if values.is_cuda else torch.from_numpy(values.numpy().argsort(-1))
