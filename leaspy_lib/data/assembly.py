@@ -13,7 +13,7 @@ from leaspy_lib.data.cells import Reader
 from leaspy_lib.data.formats import load_table
 from leaspy_lib.data.layout import UNITS_PER_YEAR, Layout
 from leaspy_lib.data.names import key
-from leaspy_lib.data.problems import refuse
+from leaspy_lib.data.problems import NO_ROWS, refuse
 from leaspy_lib.data.roles import Places, find_roles
 from leaspy_lib.data.table import Labels, Table, is_blank, spell
 from leaspy_lib.data.visits import merge_duplicates, sort_visits, subject_labels
@@ -41,7 +41,7 @@ class _Assembly:
         self.readers = [self.visits, *(Reader(t, layout, self.problems, f" in {t.title}") for t in tables[1:])]
         self.roles = find_roles(self.readers, layout)
         if not len(tables[0].rows):
-            self.problems.append("It has no rows below the header. Export the visits too.")
+            self.problems.append(NO_ROWS)
         if len(self.roles.ids) < len(tables) or not self.roles.time or not len(tables[0].rows):
             refuse(self.heading, self.problems)
         self._survey()
@@ -206,6 +206,9 @@ class _Assembly:
         if all(reader.holds_numbers(name) and not reader.table.is_labelled(name) for reader, name in places):
             return self._by_subject(places, Reader.numbers)
         found: list[Labels] = [reader.categories(name) for reader, name in places]
+        for (reader, name), labels in zip(places, found, strict=True):
+            problem = "a category spelled in another case elsewhere. Spell it one way, or give it a name of its own."
+            reader.report(name, _rarer_spellings(labels), problem)
         texts = pc.unique(pa.concat_arrays([labels.texts for labels in found]))
         codes = iter(labels.spread(np.asarray(pc.index_in(labels.texts, texts)), np.nan) for labels in found)
         chosen = self._by_subject(places, lambda *_: next(codes))
@@ -243,6 +246,13 @@ class _Assembly:
             problem = f"the subject has no row{reader.suffix}, so its {name!r} is missing. {_FILL}"
             self.visits.report(self.roles.ids[0][1], lacking[self.labels.codes], problem)
         return low[:-1]
+
+
+def _rarer_spellings(labels: Labels) -> np.ndarray:
+    """The rows that have "female" or "Female." in a column that mostly has "Female"."""
+    uses = np.bincount(labels.codes + 1, minlength=len(labels.texts) + 1)[1:]
+    plain = pc.utf8_rtrim(pc.utf8_lower(labels.texts), ".").to_pandas()
+    return labels.spread(plain.iloc[np.argsort(-uses, kind="stable")].duplicated().sort_index().to_numpy(), False)
 
 
 _FILL = 'Fill it in, or set incomplete="drop" to leave it out.'

@@ -92,8 +92,9 @@ class Reader:
         elif (absurd := np.abs(values) > limits.MAGNITUDE).any():
             self.report(name, absurd, _ABSURD)
             values = np.where(absurd, np.inf, values)
-        codes = _read_numbers(pa.array(codes, pa.string()), ".") if (codes := self._codes(name)) else []
-        return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
+        if codes := self._codes(name):
+            return np.where(np.isin(values, _read_numbers(pa.array(codes), ".")), np.nan, values)
+        return values
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is numeric, perhaps with slips, and not a set of categories."""

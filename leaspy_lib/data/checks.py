@@ -63,6 +63,11 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
             "Every subject has a single visit, so change cannot be measured. "
             "Add follow-up visits, or check that the ID column names subjects and not visits."
         )
+    if _has_code(data.times) or (data.events is not None and _has_code(data.events["EVENT_TIME"].to_numpy())):
+        problems.append(
+            "Some visit or event times are codes such as −99 or 999, far from all other times. "
+            'Correct them, or list them in `missing` and set incomplete="drop".'
+        )
     subject = data.subject_of_visit
     for name, column in zip(data.outcomes, data.values.T, strict=True):
         off_scale = bounded and not data.outcomes[name].declared and _off_scale(name, column)
@@ -78,6 +83,12 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
 
 
 _DECLARE = "Declare its best and worst values in `outcomes`, as in Outcome(best=30, worst=0) for a score that falls."
+
+
+def _has_code(times: np.ndarray) -> bool:
+    coded = np.isin(abs(times), [99, 999, 9999])
+    rest = times[~coded]
+    return len(rest) >= 20 and bool((abs(times[coded] - rest.mean()) > max(3 * np.ptp(rest), 50)).any())
 
 
 def _unchanging(data: Data, name: str, column: np.ndarray) -> str | None:

@@ -138,7 +138,7 @@ class Data:
         return column
 
     def _covariate(self, name: str, problems: list[str]) -> Any:
-        if self.covariates is not None and len(found := matches(name, list(self.covariates))) == 1:
+        if self.covariates is not None and len(found := matches(name, list(self.covariates.columns))) == 1:
             column: Any = self.covariates[found[0]].array
         elif len(found := matches(name, self.outcomes)) == 1 and not self.outcomes[found[0]].declared:
             by_visit = self.values[:, list(self.outcomes).index(found[0])]

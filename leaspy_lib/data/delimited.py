@@ -15,7 +15,7 @@ import pyarrow.csv
 from leaspy_lib.data import limits
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import INVISIBLE, tidy
-from leaspy_lib.data.problems import DataError
+from leaspy_lib.data.problems import NO_ROWS, DataError
 from leaspy_lib.data.table import HEAD_ROWS, Table, find_header
 from leaspy_lib.data.writing import FORMULA
 
@@ -90,7 +90,7 @@ def _parse(content: bytes, start: int, delimiter: str, width: int) -> tuple[pa.T
     """The rows from `start` on, and by position the text of those that have another width."""
     names = [str(position) for position in range(width)]
     if start >= len(content):
-        raise DataError("It has no rows below the header. Export the visits too.")
+        raise DataError(NO_ROWS)
     body = pa.allocate_buffer(len(content) - start)  # Arrow's threads must not hold Python's memory when it exits
     pa.FixedSizeBufferWriter(body).write(memoryview(content)[start:])
     skipped: dict[int, str] = {}

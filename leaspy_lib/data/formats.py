@@ -1,7 +1,9 @@
 """Every kind of file becomes a Table here."""
 
+import fnmatch
 import importlib
 import os
+import re
 import zipfile
 from dataclasses import replace
 from itertools import zip_longest
@@ -93,9 +95,7 @@ def _read_statistical(path: Path, layout: Layout) -> Table:
 
 def _read_workbook(path: Path, layout: Layout) -> Table:
     if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(part.file_size for part in archive.infolist())
-        limits.check_limit(unpacked, limits.WORKBOOK_BYTES, "bytes in the unpacked workbook")
+        _check_workbook_size(path)
     with _extra("python_calamine").CalamineWorkbook.from_path(str(path)) as book:
         sheet = _choose_sheet(book, layout)
         rows = _rows(book.get_sheet_by_name(sheet, load_merged_cells=False))
@@ -106,6 +106,20 @@ def _read_workbook(path: Path, layout: Layout) -> Table:
     cells = [to_cells(_of_one_type(column, layout), layout.decimal) for column in zip_longest(*rows[header + 1 :])]
     origin = {"format": "workbook", "sheet": sheet, "header row": header + 1}
     return Table(names, cells, np.arange(header + 1, len(rows)) + 1, f"{path.name}, sheet {sheet!r}", origin)
+
+
+def _check_workbook_size(path: Path) -> None:
+    """A small workbook can unpack to a vast one, and one stray cell makes a sheet as large as its far corner."""
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(part.file_size for part in archive.infolist())
+        limits.check_limit(unpacked, limits.WORKBOOK_BYTES, "bytes in the unpacked workbook")
+        for part in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(part) as sheet:
+                corner = re.search(rb'dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', sheet.read(4096))
+            if corner:
+                width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(corner[1])))
+                where = f"cells in a sheet, up to the last used one at {(corner[1] + corner[2]).decode()}"
+                limits.check_limit(width * int(corner[2]), limits.SHEET_CELLS, where)
 
 
 def _rows(sheet: Any, limit: int | None = None) -> list[list[Any]]:

@@ -109,7 +109,7 @@ def guess_outcome(values: np.ndarray, change: Trend) -> dict[str, Any]:
     on_scale = PLAUSIBLE[0] <= low and high <= PLAUSIBLE[1]
     if on_scale and not (change.slope < 0 and change.clear):
         return {}
-    if low > 0 and high > 10 * np.median(values) and not on_scale:
+    if low > 1e-15 and high > 10 * np.median(values) and not on_scale:
         ends, log = [_rounded(low, low, math.floor), _rounded(high, high, math.ceil)], {"log": True}
     else:
         bottom = 0 if 0 <= low <= high / 2 else _rounded(low, high - low, math.floor)

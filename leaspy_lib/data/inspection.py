@@ -15,7 +15,7 @@ from leaspy_lib.data.formats import load_table
 from leaspy_lib.data.guessing import Column
 from leaspy_lib.data.layout import UNITS_PER_YEAR, Layout
 from leaspy_lib.data.names import key, matches
-from leaspy_lib.data.problems import DataError, count
+from leaspy_lib.data.problems import NO_ROWS, DataError, count
 from leaspy_lib.data.visits import subject_labels
 
 
@@ -59,6 +59,8 @@ def inspect_file(path: str | os.PathLike[str], **settings: Any) -> Inspection:
     reader = Reader(load_table(path, layout), layout, [])
     table = reader.table
     found = Inspection(table.title, table.origin, {name: v for name, v in settings.items() if v is not None})
+    if not len(table.rows):
+        raise DataError(f"Cannot read {table.title}. {NO_ROWS}")
     if "sheet" in table.origin:
         found.settings["sheet"] = table.origin["sheet"]
     if "id_column" not in found.settings and (guess := guessing.guess_id(table, layout)):

@@ -4,7 +4,8 @@ from leaspy_lib.data.problems import DataError
 
 FILE_BYTES = 8 * 2**30
 WORKBOOK_BYTES = 2**30  # once unpacked
-CELLS = 2_000_000_000
+SHEET_CELLS = 100_000_000
+CELLS = 2_000_000_000  # of a Parquet file, which compresses
 COLUMNS = 20_000
 OUTCOMES = 2_000
 VISITS_PER_SUBJECT = 100_000

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from leaspy_lib.errors import InputError
 
 MAX_LISTED = 50
+NO_ROWS = "It has no rows below the header. Export the visits too."
 
 
 class DataError(InputError):

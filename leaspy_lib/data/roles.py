@@ -50,6 +50,10 @@ def find_roles(readers: list[Reader], layout: Layout) -> Roles:
         if not declared:
             visits[0].problems.append("No column is left for an outcome. Add one, with its name in the header.")
     outcomes = {name: (_find(visits, name, "`outcomes`"), outcome) for name, outcome in declared.items()}
+    if isinstance(layout.missing, dict):  # a misspelt name would leave its codes among the measurements
+        for name in layout.missing:
+            if not matches(name, layout.columns):
+                _find(readers, name, "`missing`")
     roles = Roles(ids, time, origin, event, covariates, outcomes)
     _check_clashes(roles, visits[0])
     return roles

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from leaspy_lib.data.writing import FORMULA
 HEAD_ROWS = 100  # the header is among these
 ROWS_NAMED = 5
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 class Labels(NamedTuple):
@@ -142,7 +142,10 @@ def from_frame(frame: pd.DataFrame, title: str, decimal: str | None = None, firs
     """A DataFrame's columns, after the named levels of its index."""
     limits.check_limit(frame.shape[1], limits.COLUMNS, "columns")
     levels = [(name, level) for level, name in enumerate(frame.index.names) if name and name not in list(frame)]
-    columns = [*((name, frame.index.get_level_values(level)) for name, level in levels), *frame.items()]
+    columns: list[tuple[Any, Any]] = [
+        *((name, frame.index.get_level_values(level)) for name, level in levels),
+        *frame.items(),
+    ]
     categories = {
         tidy(name): {value: spell(value) for value in column.dtype.categories}
         for name, column in columns

@@ -57,7 +57,9 @@ def merge_duplicates(
                 rows[shared[(conflicts[position].loc[visit] & frame[position].notna()).to_numpy()]],
                 'different measurements for one subject and time. Correct them, or set duplicates="average".',
             )
-    averaged = distinct.sort_values(list(distinct)).groupby(level=0).mean()  # sorted, lest row order change the sum
+    averaged = (
+        distinct.sort_values(list(distinct.columns)).groupby(level=0).mean()
+    )  # sorted, lest row order change the sum
     values[shared[~repeats[shared]]] = averaged.clip(low, high).to_numpy()
     counts = {
         "exact duplicate rows": len(frame) - len(distinct),

@@ -25,5 +25,5 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 def _protect(cells: pd.Series) -> pd.Series:
     protected = cells.astype("string").str.replace("^" + FORMULA, r"'\1", regex=True)
     if cells.dtype == object:  # a negative number among text is still a number
-        return protected.mask([isinstance(cell, Real) for cell in cells], cells.astype("string"))
+        return protected.mask(cells.map(lambda cell: isinstance(cell, Real)).astype(bool), cells.astype("string"))
     return protected

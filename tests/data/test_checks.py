@@ -63,6 +63,15 @@ def test_a_line_takes_any_scale_and_a_curve_does_not_even_for_one_patient():
         check_scale(data.keep_visits(np.arange(data.n_visits) == 0))
 
 
+def test_a_code_among_the_ages_is_refused_but_an_age_of_99_is_not():
+    frame = cohort()
+    frame.loc[0, "TIME"] = 99
+    check_fittable(Data.from_dataframe(frame), bounded=True)
+    frame.loc[0, "TIME"] = -99
+    with pytest.raises(InputError, match="times are codes"):
+        check_fittable(Data.from_dataframe(frame), bounded=True)
+
+
 def test_all_reasons_come_at_once():
     data = Data.from_dataframe(cohort(n_visits=1).assign(z=1, site="A"), covariates=["site"])
     with pytest.raises(InputError, match=r"(?s)3 problems.*single visit.*'z' is constant.*'site' is the same"):

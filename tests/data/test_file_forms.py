@@ -175,6 +175,14 @@ def test_excel_errors_name_the_sheet_and_row(workbook):
         Data.read(path)
 
 
+def test_a_stray_cell_in_the_far_corner_is_refused_before_it_is_loaded(workbook, frame):
+    book = pytest.importorskip("openpyxl").load_workbook(path := workbook(visits=rows_of(frame)))
+    book["visits"]["XFD1048576"] = "x"
+    book.save(path)
+    with pytest.raises(InputError, match="XFD1048576, and the limit"):
+        Data.read(path)
+
+
 def test_two_sheets_of_visits_need_a_choice(workbook, frame):
     path = workbook(old=rows_of(frame[:2]), new=rows_of(frame))
     with pytest.raises(InputError, match="`sheet`"):

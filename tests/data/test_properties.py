@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from leaspy_lib.data import Data, check_fittable, inspect_file, write_csv
@@ -66,6 +66,7 @@ def test_any_dataframe(table, options):
 
 @quick
 @given(tables(cells), options, st.sampled_from(",;\t"), st.one_of(st.just(b""), st.binary(max_size=5)))
+@example((["ID", "TIME", "w"], [["", "", ""]]), {}, ",", b"")
 def test_any_file(path, table, options, delimiter, tail):
     path.write_bytes("\n".join(delimiter.join(map(str, row)) for row in [table[0], *table[1]]).encode() + tail)
     with suppress(InputError):

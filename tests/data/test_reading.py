@@ -168,6 +168,8 @@ MISTAKES = [
     ("ID,TIME,y\na,70,1\n", {"data_type": "joint"}, "no column 'EVENT_TIME'"),
     ("ID,TIME,y,EVENT_TIME\na,70,1,75\n", {}, "no column 'EVENT_BOOL'"),
     ("ID,TIME,y,sex\na,70,1,F\na,71,1,M\n", {"covariates": ["sex"]}, "'sex', rows 2, 3: differs"),
+    ("ID,TIME,y,sex\na,70,1,f\nb,70,1,F\nc,70,1,f\n", {"covariates": ["sex"]}, "row 3: a category spelled"),
+    ("ID,TIME,MMSE\na,70,-99\n", {"missing": {"MMS": [-99]}}, "no column 'MMS'.*`missing`"),
     ("ID,TIME,y,sex\na,70,1,\n", {"covariates": ["sex"]}, "'sex' is missing for every subject"),
     ("ID,TIME,y,sex\na,70,1,F\nb,70,1,\n", {"covariates": ["sex"]}, "'sex', row 3: missing.*incomplete"),
     ("ID,TIME,y,z\na,1,1,9\nb,1,1,8\nc,1,1,7\nd,1,1,l2\n", {"covariates": ["z"]}, "'z', row 5: not a number"),
