@@ -1,0 +1,84 @@
+"""Scores of predicted risks under censoring and competing events, by inverse-probability-of-censoring weights.
+
+Everyone is event-free at the start. `times` is when follow-up ended, and `causes` how: 0 for censoring, else the event.
+Censoring is taken to be independent of the risk. Intervals take the weights as known, which errs on the wide side.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+Z95 = 1.959964
+MIN_GROUP_SIZE = 20
+
+
+def censoring_weights(times: np.ndarray, causes: np.ndarray, horizon: float) -> np.ndarray:
+    """One over the Kaplan–Meier chance of staying in view until one's state at the horizon is known; 0 if it never is.
+
+    A weighted share of events is then the Aalen–Johansen estimate of the cumulative incidence.
+    """
+    lost = (causes == 0) & (times < horizon)
+    # An event tied with a censoring came first.
+    in_view_until = np.where(lost, times, np.nextafter(np.minimum(times, horizon), -np.inf))
+    in_view = stats.ecdf(stats.CensoredData.right_censored(in_view_until, ~lost)).sf.evaluate(in_view_until)
+    return np.divide(1.0, in_view, out=np.zeros(len(times)), where=~lost)
+
+
+def auc(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The chance that a case was given a higher risk than a control, and its standard error after DeLong."""
+    from sklearn.metrics import roc_curve
+
+    known = weights > 0
+    risks, cases, weights = risks[known], cases[known], weights[known]
+    if cases.all() or not cases.any():
+        return np.nan, np.nan
+    false_alarms, hits, _ = roc_curve(cases, risks, sample_weight=weights, drop_intermediate=False)
+    area = np.trapezoid(hits, false_alarms)
+    step = np.unique(-risks, return_inverse=True)[1]
+    pairs_won = np.where(cases, 2 - false_alarms[step] - false_alarms[step + 1], hits[step] + hits[step + 1]) / 2
+    shares = weights / np.where(cases, weights[cases].sum(), weights[~cases].sum())
+    error = np.linalg.norm(shares * (pairs_won - area))
+    return float(area), float(error) if error > 1e-12 else np.nan
+
+
+def score_risks(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """AUC and Brier score with 95% intervals. A subject who had another event first is a control."""
+    area, area_error = auc(risks, cases, weights)
+    losses = weights * (cases - risks) ** 2
+    brier, brier_error = losses.mean(), losses.std() / np.sqrt(len(losses))
+    observed = np.mean(weights * cases)
+    return {
+        "at_risk": len(risks),
+        "events": int(cases.sum()),
+        "predicted": risks.mean(),
+        "observed": observed,
+        "auc": area,
+        "auc_lower": np.maximum(area - Z95 * area_error, 0),
+        "auc_upper": np.minimum(area + Z95 * area_error, 1),
+        "brier": brier,
+        "brier_lower": max(brier - Z95 * brier_error, 0),
+        "brier_upper": min(brier + Z95 * brier_error, 1),
+        "brier_null": observed * (1 - observed),
+    }
+
+
+def quantile_groups(values: np.ndarray, most: int) -> np.ndarray:
+    """Numbers from 0 for a few groups of neighbouring values, of about equal size."""
+    n_groups = np.clip(len(values) // MIN_GROUP_SIZE, 1, most)
+    return np.searchsorted(np.quantile(values, np.arange(1, n_groups) / n_groups) if n_groups > 1 else [], values)
+
+
+def calibration(
+    risks: np.ndarray, cases: np.ndarray, times: np.ndarray, causes: np.ndarray, horizon: float
+) -> pd.DataFrame:
+    """Mean predicted risk against the Aalen–Johansen incidence, in groups of rising risk, with Wilson's interval."""
+    groups, rows = quantile_groups(risks, most=5), []
+    for group in np.unique(groups):
+        members = groups == group
+        weights = censoring_weights(times[members], causes[members], horizon)
+        observed = min(np.mean(weights * cases[members]), 1.0)
+        inflation = Z95**2 * np.sum(weights**2) / weights.sum() ** 2 if weights.any() else np.nan
+        centre = (observed + inflation / 2) / (1 + inflation)
+        reach = np.sqrt(inflation * observed * (1 - observed) + inflation**2 / 4) / (1 + inflation)
+        rows.append((members.sum(), risks[members].mean(), observed, centre - reach, centre + reach))
+    return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"]).dropna()

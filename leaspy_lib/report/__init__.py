@@ -1,0 +1,7 @@
+"""The report of a fit, and its figures as functions."""
+
+from leaspy_lib.report import plots
+from leaspy_lib.report.figures import to_png
+from leaspy_lib.report.page import write_report
+
+__all__ = ["plots", "to_png", "write_report"]

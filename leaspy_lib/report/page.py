@@ -1,0 +1,100 @@
+"""The report as one HTML file that needs nothing else."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from leaspy_lib.data import Data
+from leaspy_lib.data.problems import count
+from leaspy_lib.evaluation import Evaluation
+from leaspy_lib.evaluation.folds import sample
+from leaspy_lib.evaluation.forecast_scores import MODEL
+from leaspy_lib.files import replacing
+from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.base import Model
+from leaspy_lib.report import sections
+from leaspy_lib.report.sections import MAX_OUTCOMES, Item, Picture
+
+MAX_SUBJECTS = 2000  # in the figures of the fit
+RIVALS = {"last_value": "carrying the last value forward", "lme": "a linear mixed model"}
+
+
+def write_report(
+    path: str | Path,
+    model: Model,
+    data: Data,
+    evaluation: Evaluation | None = None,
+    title: str = "Disease progression model",
+) -> dict[str, bytes]:
+    """Write the report of `model`, fitted to `data`. Returns the figures that show no single subject, as PNGs by name."""
+    data = model._prepared(data)
+    notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
+    notes += model.notes + (evaluation.notes if evaluation else [])
+    if data.n_subjects > MAX_SUBJECTS:
+        notes.append(f"Figures of the fit, and shrinkage, use {MAX_SUBJECTS:,} subjects chosen by a hash of their IDs.")
+    if len(model.outcomes) > MAX_OUTCOMES:
+        notes.append(f"Figures show the first {MAX_OUTCOMES} outcomes; tables have them all.")
+    content = {heading: items for heading, section in _sections(model, data, evaluation) if (items := list(section))}
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["base64"] = lambda png: b64encode(png).decode()
+    template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
+    verdict = list(_verdict(model, data, evaluation))
+    page = template.render(title=title, converged=model.converged, verdict=verdict, notes=notes, sections=content)
+    with replacing(Path(path)) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return {
+        item.name: item.png for items in content.values() for item in items if isinstance(item, Picture) and item.name
+    }
+
+
+def _sections(model: Model, data: Data, evaluation: Evaluation | None) -> Iterator[tuple[str, Iterator[Item]]]:
+    some = sample(data, MAX_SUBJECTS)
+    yield "Data", sections.cohort(data)
+    if isinstance(model, ProgressionModel):
+        effects = model.personalize(some)
+        yield "Average course", sections.course(model, some, effects)
+        yield "Differences between subjects", sections.variation(model, some, effects)
+        if model.n_clusters > 1:
+            yield "Clusters", sections.clusters(model, some)
+        if model.n_events:
+            yield "Events", sections.events(model, some, evaluation)
+    yield "Parameters", sections.parameters(model)
+    yield "Sample subjects", sections.patients(model, some, evaluation.known_visits if evaluation else 2)
+    if evaluation and len(evaluation.errors):
+        yield "Against the baselines", sections.forecasts(evaluation)
+    if isinstance(model, ProgressionModel):
+        yield "Checks of the fit", sections.checks(model, some, effects)
+        yield "Convergence", sections.convergence(model)
+
+
+def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterator[str]:
+    size = f"{count(data.n_subjects, 'subject')}, {count(data.n_visits, 'visit')} and {count(len(data.outcomes), 'outcome')}"
+    yield f"A {type(model).__name__} of {size}. {model.verdict}"
+    if not evaluation or evaluation.overall.empty:
+        yield "Its forecasts have not been tested on held-out subjects."
+    else:
+        comparisons = " and ".join(_against(evaluation, baseline) for baseline in RIVALS)
+        coverage = evaluation.overall["coverage"][MODEL]
+        warning = ", so they are too narrow" if coverage < 0.9 else ""
+        yield (
+            f"On held-out subjects, its mean forecast error is {comparisons}. "
+            f"Its 95% intervals hold {coverage:.1%} of later measurements{warning}."
+        )
+    if evaluation and "auc" in (metrics := evaluation.metrics):
+        yield (
+            f"For events between {evaluation.landmark:g} and {evaluation.horizon:g} after the first visit, the AUC is "
+            f"{metrics['auc']:.2f} and the Brier score {metrics['brier']:.3f} (lower is better; giving everyone the "
+            f"same risk scores {metrics['brier_null']:.3f})."
+        )
+
+
+def _against(evaluation: Evaluation, baseline: str) -> str:
+    difference, lower, upper = evaluation.differences.loc[baseline].loc["mae"]
+    if not (lower > 0 or upper < 0):
+        return f"not clearly different from that of {RIVALS[baseline]}"
+    change = difference / evaluation.overall["mae"][baseline] if evaluation.overall["mae"][baseline] else float("inf")
+    return f"{abs(change):.0%} {'lower' if change < 0 else 'higher'} than that of {RIVALS[baseline]}"

@@ -1,0 +1,72 @@
+"""The cohort, and one subject's forecast."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from leaspy_lib.data import Data
+from leaspy_lib.errors import InputError
+from leaspy_lib.models.base import Model
+from leaspy_lib.report.figures import BLUE, column_of, given_or_new, legend, literal
+
+
+def _histogram(values: np.ndarray, label: str, ax: Axes | None, bins: int | np.ndarray = 20) -> Axes:
+    ax = given_or_new(ax)
+    ax.stairs(*np.histogram(values, bins), fill=True, color=BLUE, alpha=0.7)
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.set(xlabel=label, ylabel="Subjects")
+    return ax
+
+
+def entry_ages(data: Data, ax: Axes | None = None) -> Axes:
+    return _histogram(data.first_times, "Age at the first visit", ax)
+
+
+def follow_up(data: Data, ax: Axes | None = None) -> Axes:
+    return _histogram(data.last_times - data.first_times, "Time from first to last visit", ax)
+
+
+def visit_counts(data: Data, ax: Axes | None = None) -> Axes:
+    most = data.visit_counts.max()
+    step = 1 + most // 30
+    ax = _histogram(data.visit_counts, "Visits", ax, bins=np.arange(0.5, most + step, step))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return ax
+
+
+def forecast(
+    model: Model,
+    data: Data,
+    subject: object,
+    outcome: str,
+    *,
+    known_visits: int | None = None,
+    horizon: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The forecast from a subject's first `known_visits` (all by default), with its 50% and 95% bands.
+
+    Later visits are open circles. The forecast runs `horizon` past the last known visit: by default to the last visit,
+    and at least as long again as the known visits span.
+    """
+    if str(subject) not in data.ids:
+        raise InputError("That subject is not in the data.")
+    column = column_of(model, outcome)
+    own = model._prepared(data.take(data.ids == str(subject))).without_events()
+    known = np.arange(own.n_visits) < (known_visits or own.n_visits)
+    now = own.times[known][-1]
+    horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0
+    ages = np.linspace(own.times[0] if hasattr(model, "estimate") else now, now + horizon, 40)
+    quantiles = model.forecast_quantiles(own.keep_visits(known), {subject: ages}, [0.025, 0.25, 0.5, 0.75, 0.975])
+    lowest, low, median, high, highest = quantiles[:, column].T
+
+    ax = given_or_new(ax)
+    ax.axvline(now, color="0.75", linewidth=0.8, linestyle=":")
+    ax.fill_between(ages, lowest, highest, color=BLUE, alpha=0.15, linewidth=0, label="95% band")
+    ax.fill_between(ages, low, high, color=BLUE, alpha=0.3, linewidth=0, label="50% band")
+    ax.plot(ages, median, color=BLUE, label="Median")
+    for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
+        if shown.any():
+            ax.plot(own.times[shown], own.values[shown, column], "ko", markersize=4, markerfacecolor=face, label=label)
+    ax.set(xlabel="Age", ylabel=literal(outcome))
+    return legend(ax)

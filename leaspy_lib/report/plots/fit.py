@@ -1,0 +1,196 @@
+"""A fitted progression model. `effects` is `model.personalize(data)`: pass it to several figures to compute it once."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from leaspy_lib.data import Data
+from leaspy_lib.errors import InputError, unknown
+from leaspy_lib.evaluation import landmarks
+from leaspy_lib.evaluation.risk_scores import censoring_weights, quantile_groups
+from leaspy_lib.models import ProgressionModel
+from leaspy_lib.report.figures import BLUE, GREY, ORANGE, color, column_of, given_or_new, legend, literal, name_rows
+
+DISEASE_AGE = "Disease age"
+
+
+def _reference_age(model: ProgressionModel) -> float:
+    return float(np.sum(model.parameters["tau_mean"] * model.parameters.get("probs", 1)))
+
+
+def _course(model: ProgressionModel, ages: np.ndarray, **effects: float) -> pd.DataFrame:
+    """The trajectory of the average subject, or of one who differs from it in these effects."""
+    average = {"tau": _reference_age(model), "xi": 0.0} | {f"sources_{m}": 0.0 for m in range(model.n_sources)}
+    return model.estimate({"": ages}, pd.DataFrame(average | effects, index=pd.Index([""], name="ID")))
+
+
+def _disease_ages(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> np.ndarray:
+    tau, xi = effects.loc[data.ids, ["tau", "xi"]].to_numpy()[data.subject_of_visit].T
+    return _reference_age(model) + np.exp(xi) * (data.times - tau)
+
+
+def _personalized(model: ProgressionModel, data: Data, effects: pd.DataFrame | None) -> tuple[Data, pd.DataFrame]:
+    return model._prepared(data), model.personalize(data) if effects is None else effects
+
+
+def _ages_to_show(model: ProgressionModel, data: Data, effects: pd.DataFrame | None) -> np.ndarray:
+    """The disease ages that the cohort has been seen at."""
+    return np.linspace(*np.quantile(_disease_ages(model, *_personalized(model, data, effects)), [0.01, 0.99]), 100)
+
+
+def _spread(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """The median and the 10th to 90th percentile of y, in groups of x."""
+    points = pd.DataFrame({"x": x, "y": y}).dropna()
+    groups = points.groupby(quantile_groups(points["x"].to_numpy(), most=12))
+    at, (low, median, high) = groups["x"].median(), (groups["y"].quantile(share) for share in (0.1, 0.5, 0.9))
+    style = {"fmt": "ko", "ecolor": "0.6", "markersize": 3, "linewidth": 1}
+    ax.errorbar(at, median, [median - low, high - median], label="Median, 10–90%", **style)
+
+
+def trace(model: ProgressionModel, parameter: str = "log_likelihood", ax: Axes | None = None) -> Axes:
+    """A column of `model.traces` over the iterations. The first few may lie outside the frame."""
+    if parameter not in model.traces:
+        raise unknown("trace", parameter, model.traces)
+    values, ax = model.traces[parameter].dropna(), given_or_new(ax)
+    ax.plot(values.index, values, color=BLUE, linewidth=1)
+    settled = values.iloc[len(values) // 10 :]
+    if (reach := settled.max() - settled.min()) > 0:
+        ax.set_ylim(
+            max(values.min(), settled.min() - 2 * reach) - reach / 5,
+            min(values.max(), settled.max() + 2 * reach) + reach / 5,
+        )
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.set_xlabel("Iteration")
+    ax.set_title(literal(parameter, 34, lines=1), fontsize=9.5)
+    return ax
+
+
+def average_course(
+    model: ProgressionModel, data: Data, outcome: str, effects: pd.DataFrame | None = None, ax: Axes | None = None
+) -> Axes:
+    """The average subject's course, with the measurements placed at each subject's disease age."""
+    column, (data, effects), ax = column_of(model, outcome), _personalized(model, data, effects), given_or_new(ax)
+    ages = _ages_to_show(model, data, effects)
+    ax.plot(ages, _course(model, ages)[outcome], color=BLUE, linewidth=2, label="Average subject")
+    _spread(ax, _disease_ages(model, data, effects), data.values[:, column])
+    ax.set(xlabel=DISEASE_AGE, ylabel=literal(outcome))
+    return legend(ax)
+
+
+def timeline(model: ProgressionModel, data: Data, effects: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
+    """Every outcome's average course on one scale, each named at its end."""
+    ages, ax = _ages_to_show(model, data, effects), given_or_new(ax)
+    course = _course(model, ages)
+    scaled = np.array([outcome.scale(course[name]) for name, outcome in model.outcomes.items()])
+    order = np.argsort(scaled[:, -1])
+    lifts = np.arange(len(order)) * np.ptp(scaled) * min(0.055, 1 / len(order))
+    heights = np.maximum.accumulate(scaled[order, -1] - lifts) + lifts  # names must not overlap
+    heights = np.minimum(heights, scaled.max() - lifts[::-1])
+    span = np.ptp(ages)
+    for column, height in zip(order, heights, strict=True):
+        ax.plot(ages, scaled[column], color=color(column))
+        ax.plot(ages[-1] + [0, 0.04 * span], [scaled[column, -1], height], ":", color=color(column), linewidth=0.8)
+        name = literal(list(model.outcomes)[column], 30, lines=1)
+        ax.text(ages[-1] + 0.05 * span, height, name, color=color(column), fontsize=8.5, verticalalignment="center")
+    ax.set(xlabel=DISEASE_AGE, ylabel="Model's scale (0 best, 1 worst)", xlim=(ages[0], ages[-1] + 0.4 * span))
+    return ax
+
+
+def outcome_against_outcome(
+    model: ProgressionModel, data: Data, x: str, y: str, effects: pd.DataFrame | None = None, ax: Axes | None = None
+) -> Axes:
+    """The average path through two outcomes, marked with disease ages, and the paths one source away from it."""
+    columns, ages, ax = (
+        [column_of(model, x), column_of(model, y)],
+        _ages_to_show(model, data, effects),
+        given_or_new(ax),
+    )
+    if model.n_sources:
+        leads = _leads(model)[:, columns]
+        source = int(np.abs(np.diff(leads)).argmax())
+        for shift, style in ((1, "--"), (-1, ":")):
+            path = _course(model, ages, **{f"sources_{source}": shift})
+            ax.plot(path[x], path[y], style, color=ORANGE, linewidth=1, label=f"One source at {shift:+d}")
+        ax.set_title(f"Shifted along sources_{source}", fontsize=9.5)
+    path = _course(model, ages)
+    ax.plot(path[x], path[y], "o-", color=BLUE, markersize=4, markevery=33, label="Average subject")
+    for age, *point in zip(ages[::33], path[x].iloc[::33], path[y].iloc[::33], strict=True):
+        ax.annotate(f"{age:.{0 if np.ptp(ages) > 8 else 1}f}", tuple(point), (4, 4), textcoords="offset points", size=8)
+    ax.set(xlabel=literal(x, 34, lines=1), ylabel=literal(y))
+    return legend(ax)
+
+
+def _leads(model: ProgressionModel) -> np.ndarray:
+    """How far ahead in disease time each source (S, K) puts each outcome."""
+    return model.parameters["mixing_matrix"] / model.parameters["v0"]
+
+
+def source_effects(model: ProgressionModel, source: int = 0, ax: Axes | None = None) -> Axes:
+    """How far ahead of the average course each outcome is, in a subject one standard deviation up on a source."""
+    if not 0 <= source < model.n_sources:
+        raise InputError(f"The model has {model.n_sources} sources, numbered from 0.")
+    leads, ax = _leads(model)[source], name_rows(ax, model.outcomes)
+    ax.barh(range(len(leads)), leads, color=np.where(leads > 0, ORANGE, BLUE))
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set_xlabel("Time behind (−) or ahead (+)")
+    ax.set_title(f"sources_{source}", fontsize=9.5)
+    return ax
+
+
+def individual_effects(effects: pd.DataFrame, name: str = "tau", ax: Axes | None = None) -> Axes:
+    """The distribution of one effect over subjects, by cluster in a mixture."""
+    values, ax = effects[name], given_or_new(ax)
+    edges = np.histogram_bin_edges(values, 25)
+    for cluster, members in values.groupby(effects.get("cluster", np.zeros(len(values), int))):
+        counts = np.histogram(members, edges)[0]
+        ax.stairs(counts, edges, fill=True, alpha=0.6, color=color(int(cluster)), label=f"Cluster {cluster}")
+    labels = {"tau": "Reference age, tau", "xi": "Log of relative speed, xi"}
+    ax.set(xlabel=labels.get(name, literal(name)), ylabel="Subjects")
+    return legend(ax) if "cluster" in effects else ax
+
+
+def cluster_courses(model: ProgressionModel, data: Data, outcome: str, ax: Axes | None = None) -> Axes:
+    """The course of each cluster's average subject, over the cohort's ages."""
+    column, parameters, ax = column_of(model, outcome), model.parameters, given_or_new(ax)
+    if model.n_clusters < 2:
+        raise InputError("The model has no clusters.")
+    ages = np.linspace(*np.quantile(data.times, [0.01, 0.99]), 100)
+    for cluster, share in enumerate(parameters["probs"]):
+        sources = {f"sources_{m}": parameters["sources_mean"][m, cluster] for m in range(model.n_sources)}
+        course = _course(model, ages, tau=parameters["tau_mean"][cluster], xi=parameters["xi_mean"][cluster], **sources)
+        ax.plot(ages, course.iloc[:, column], color=color(cluster), label=f"Cluster {cluster} ({share:.0%})")
+    ax.set(xlabel="Age", ylabel=literal(outcome))
+    return legend(ax)
+
+
+def residuals(
+    model: ProgressionModel, data: Data, outcome: str, effects: pd.DataFrame | None = None, ax: Axes | None = None
+) -> Axes:
+    """Measured minus fitted values, against the fitted value."""
+    column, (data, effects), ax = column_of(model, outcome), _personalized(model, data, effects), given_or_new(ax)
+    visits = pd.DataFrame({"ID": data.ids[data.subject_of_visit], "TIME": data.times})
+    fitted = model.estimate(visits, effects)[outcome].to_numpy()
+    ax.axhline(0, color=BLUE, linewidth=1)
+    _spread(ax, fitted, data.values[:, column] - fitted)
+    ax.set(xlabel=f"Fitted {literal(outcome, 28, lines=1)}", ylabel="Measured − fitted")
+    return ax
+
+
+def incidence(model: ProgressionModel, data: Data, ax: Axes | None = None) -> Axes:
+    """Each event's mean incidence as predicted from the first visit, against the Aalen–Johansen estimate."""
+    data, ax = model._prepared(data), given_or_new(ax)
+    data = data.take(landmarks.follow_up(data)[0] > 0)
+    times, causes = landmarks.follow_up(data)
+    horizons = np.linspace(0, np.quantile(times, 0.95), 13)
+    predicted = landmarks.landmark_risks(model, data, 0, horizons).mean(0)
+    weights, order = censoring_weights(times, causes, horizons[-1]), np.argsort(times)
+    for event, curve in enumerate(predicted.T):
+        cases = np.cumsum((weights * (causes == event + 1))[order]) / len(times)
+        steps = np.linspace(0, horizons[-1], 200)
+        observed = np.append(0, cases)[np.searchsorted(times[order], steps, "right")]
+        ax.step(steps, observed, where="post", color=color(event), linewidth=1, label=f"Event {event + 1}, observed")
+        ax.plot(horizons, curve, "--", color=color(event), label=f"Event {event + 1}, predicted")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="Time since the first visit", ylabel="Cumulative incidence", ylim=(0, None))
+    return legend(ax, loc="upper left")

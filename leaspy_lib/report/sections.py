@@ -1,0 +1,187 @@
+"""What the report says and shows, section by section."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, islice, product
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from leaspy_lib.data import Data
+from leaspy_lib.evaluation import Evaluation
+from leaspy_lib.evaluation.folds import sample
+from leaspy_lib.evaluation.landmarks import follow_up
+from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.base import Model
+from leaspy_lib.report import plots, tables
+from leaspy_lib.report.figures import panels, row_panels, to_png
+from leaspy_lib.report.tables import Table
+from leaspy_lib.studies import predictive_check
+
+MAX_OUTCOMES = 30  # in figures; tables have them all
+MAX_SOURCES = 6
+PIXELS_PER_INCH = 100
+
+
+class Picture(NamedTuple):
+    name: str | None  # None if it shows individual subjects, and so must stay in the report
+    caption: str
+    png: bytes
+    width: int
+
+
+Item = str | Table | Picture
+
+
+def picture(
+    name: str | None, caption: str, draw: Callable[[Any, Axes], object], each: Sequence, axes: list[Axes] | None = None
+) -> Picture:
+    """One figure, with a panel for `each` item."""
+    axes = axes or panels(len(each), 2 if len(each) == 4 else 3, *([(5.4, 3.4)] if len(each) in (1, 2, 4) else []))
+    for item, ax in zip(each, axes, strict=True):
+        draw(item, ax)
+    figure: Figure = axes[0].figure  # type: ignore[assignment]
+    return Picture(name, caption, to_png(figure), round(figure.get_figwidth() * PIXELS_PER_INCH))
+
+
+def shown(model: Model) -> list[str]:
+    return list(model.outcomes)[:MAX_OUTCOMES]
+
+
+def cohort(data: Data) -> Iterator[Item]:
+    yield tables.cohort(data)
+    yield tables.outcomes(data)
+    histograms = [plots.entry_ages, plots.follow_up, plots.visit_counts]
+    yield picture("cohort", "When and how often subjects were seen.", lambda plot, ax: plot(data, ax), histograms)
+
+
+def convergence(model: ProgressionModel) -> Iterator[Item]:
+    # One trace for each kind of parameter: v0[MMSE] stands for every v0.
+    kinds = pd.Series(model.traces.columns).groupby(lambda at: model.traces.columns[at].split("[")[0], sort=False)
+    if len(model.traces):
+        caption = "Estimates by iteration, one of each kind. They should end flat, apart from noise."
+        yield picture("convergence", caption, lambda name, ax: plots.trace(model, name, ax), list(kinds.first())[:12])
+
+
+def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
+    yield "Disease age puts every subject on one clock: the age at which the average subject is at the same stage."
+    yield picture(
+        "average_course",
+        "The average subject's course, with the measurements grouped by disease age.",
+        lambda name, ax: plots.average_course(model, data, name, effects, ax),
+        shown(model),
+    )
+    if 1 < len(model.outcomes) <= MAX_OUTCOMES:
+        axes = panels(1, size=(8, max(4, 1 + 0.18 * len(model.outcomes))))
+        caption = "The order in which outcomes change."
+        yield picture("timeline", caption, lambda _, ax: plots.timeline(model, data, effects, ax), [None], axes)
+    if pairs := list(islice(combinations(model.outcomes, 2), 6)):
+        yield picture(
+            "outcome_against_outcome",
+            "The path through pairs of outcomes, marked with disease ages. Timing and speed move a subject along it"
+            + ("; sources move the path itself, shown at ±1 standard deviation." if model.n_sources else "."),
+            lambda pair, ax: plots.outcome_against_outcome(model, data, pair[0], pair[1], effects, ax),
+            pairs,
+        )
+
+
+def parameters(model: Model) -> Iterator[Item]:
+    caption = "Estimates on the model's scale, where an outcome's best value is 0 and its worst is 1."
+    if isinstance(model, ProgressionModel):
+        caption += (
+            " tau is the reference age and xi the log of the relative speed. g sets an outcome's value at the reference "
+            "age, and v0 is its rate of change there. Intervals come from the observed information."
+        )
+    yield tables.parameters(model.summary(), caption)  # type: ignore[attr-defined]
+    yield tables.settings(model)
+
+
+def variation(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
+    caption = "Subjects' most likely effects. A lower tau is an earlier course; xi = 0.7 is twice the average speed."
+    yield picture("effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax), ["tau", "xi"])
+    if sources := range(min(model.n_sources, MAX_SOURCES) if len(model.outcomes) <= 2 * MAX_OUTCOMES else 0):
+        yield picture(
+            "sources",
+            "What each source does: how far each outcome runs ahead of the average course, or behind it, in a subject "
+            "one standard deviation up on that source.",
+            lambda source, ax: plots.source_effects(model, source, ax),
+            sources,
+            row_panels(len(sources), len(model.outcomes)),
+        )
+    yield tables.shrinkage(model.shrinkage(data))
+
+
+def clusters(model: ProgressionModel, data: Data) -> Iterator[Item]:
+    yield picture(
+        "clusters",
+        "The course of each cluster's average subject, and the cluster's share of the cohort.",
+        lambda name, ax: plots.cluster_courses(model, data, name, ax),
+        shown(model),
+    )
+
+
+def events(model: ProgressionModel, data: Data, evaluation: Evaluation | None) -> Iterator[Item]:
+    if data.events is not None and (follow_up(data)[0] > 0).any():
+        caption = "The incidence predicted from each subject's first visit alone, against the Aalen–Johansen estimate."
+        yield picture("incidence", caption, lambda _, ax: plots.incidence(model, data, ax), [None])
+    if evaluation and len(evaluation.event_scores):
+        yield tables.event_scores(evaluation)
+    if evaluation and len(evaluation.calibration):
+        yield picture(
+            "calibration",
+            "Calibration in groups of rising predicted risk, with 95% intervals. Right risks lie on the diagonal.",
+            lambda event, ax: plots.calibration(evaluation, event, ax),
+            list(evaluation.calibration.index.unique("event")),
+        )
+
+
+def patients(model: Model, data: Data, known_visits: int) -> Iterator[Item]:
+    followed = data.visit_counts >= min(known_visits + 2, data.visit_counts.max())
+    names = shown(model)[:4]
+    ids = sample(data.take(followed), 3 if len(names) > 1 else 6).ids
+
+    def draw(item: tuple[str, int], ax: Axes) -> None:
+        plots.forecast(model, data, ids[item[1]], item[0], known_visits=known_visits, ax=ax)
+        ax.set_title(f"Subject {'ABCDEF'[item[1]]}", fontsize=9.5)
+
+    each = list(product(names, range(len(ids))))
+    caption = (
+        f"Forecasts from the first {known_visits} visits of subjects picked by a hash of their IDs, among those with "
+        "later visits. The bands are for a measurement. These subjects took part in the fit."
+    )
+    yield picture(None, caption, draw, each, panels(len(each), min(len(ids), 3)))
+
+
+def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
+    table = predictive_check(model, data)
+    names = [name for name in shown(model) if name in set(table["outcome"])]
+    yield picture(
+        "residuals",
+        "Residuals in groups of the fitted value: the median, and the 10th to 90th percentile. Medians should lie near "
+        "zero, except for an outcome with few levels.",
+        lambda name, ax: plots.residuals(model, data, name, effects, ax),
+        names,
+    )
+    yield picture(
+        "predictive_check",
+        "Predictive check: the 10th, 50th and 90th percentile of the measurements by age, over bands that hold 95% of "
+        "the same percentiles in cohorts simulated at the same visits. A line that leaves its band shows misfit, or "
+        "enrolment and dropout that depend on the disease.",
+        lambda name, ax: plots.predictive_check(table, name, ax),
+        names,
+    )
+
+
+def forecasts(evaluation: Evaluation) -> Iterator[Item]:
+    yield (
+        f"Subjects were split into {evaluation.folds} folds. Each method was fitted without a fold, and forecast its "
+        f"subjects' later visits from their first {evaluation.known_visits}."
+    )
+    yield tables.errors(evaluation)
+    yield picture(
+        "forecast_errors",
+        "Mean absolute error against the time ahead.",
+        lambda name, ax: plots.forecast_errors(evaluation, name, ax),
+        list(evaluation.errors.index.unique("outcome"))[:MAX_OUTCOMES],
+    )
