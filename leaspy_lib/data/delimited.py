@@ -1,5 +1,6 @@
 """CSV, TSV and their regional kin, read as text."""
 
+import codecs
 import csv
 import io
 import re
@@ -57,7 +58,8 @@ def _as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, str]:
     if not readings:
         raise DataError("It is not text in UTF-8, UTF-16 or Windows-1252. Check its extension, or set `encoding`.")
     reading = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding))
-    return str(reading).removeprefix("\ufeff").encode(), reading.encoding
+    converted = content if reading.encoding == "utf_8" else str(reading).encode()
+    return converted.removeprefix(codecs.BOM_UTF8), reading.encoding
 
 
 def _head(lines: list[str], delimiter: str) -> tuple[list[list[str]], list[int]]:

@@ -23,10 +23,12 @@ def subject_labels(ids: Labels) -> Labels:
 def sort_visits(subject: np.ndarray, times: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The positions of the kept rows, by subject and then by time."""
     rows = np.flatnonzero(kept)
-    rows = np.sort(subject[rows] << 32 | rows) & 0xFFFFFFFF  # sorting packed keys is several times quicker
-    in_order = np.empty(len(rows), dtype=complex)  # complex numbers sort by one part and then by the other
-    in_order.real, in_order.imag = subject[rows], times[rows]
-    return rows[np.argsort(in_order, kind="stable")]
+    packed = np.sort(subject[rows] << 32 | rows)  # several times quicker than a stable argsort
+    rows, subject = packed & 0xFFFFFFFF, packed >> 32
+    times = times[rows]
+    if not ((times[1:] < times[:-1]) & (subject[1:] == subject[:-1])).any():
+        return rows
+    return rows[np.argsort(subject + 1j * times, kind="stable")]  # complex numbers sort by one part, then the other
 
 
 def merge_duplicates(
