@@ -6,7 +6,7 @@ defaults:
 study:
   n_subjects: 200
   replicates: 100
-  n_visits: 6
-  interval: 1.0
+  n_visits: null  # null: as in the cohort that the model was fitted on
+  interval: null
   dropout: 0.0  # chance of leaving, at each visit
   missing: 0.0  # chance that a cell is missing

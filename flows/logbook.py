@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 from importlib import metadata
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from .tracking import Tracked
 KEY, SETTINGS = "leaspy.key", "leaspy.settings"
 CURVES = ("log_likelihood", "tau_mean", "tau_std", "xi_std")  # every trace is in traces.csv
 CURVE_POINTS = 40
+
+warnings.filterwarnings("ignore", ".*An input example was not provided")  # an example would be a patient
 
 
 def label(config: Config, key: str) -> str:

@@ -13,7 +13,7 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.states import Crashed
 
 from . import home, leases, server, terminal
@@ -69,7 +69,7 @@ def connected() -> Iterator[SyncPrefectClient]:
 
 def claim() -> None:
     """Call first in a flow that a worker may start: it is marked as this process's, and ends if the worker does."""
-    if not flow_run.deployment_id:
+    if not deployment.id:
         return
     with prefect.get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, tags=[*flow_run.tags, *_marks()])

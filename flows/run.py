@@ -1,9 +1,8 @@
 """The flow of one experiment: ingest, fit, personalize, simulate, evaluate, register."""
 
-import sys
 from pathlib import Path
 
-from prefect.runtime import flow_run
+from prefect.runtime import deployment
 
 from leaspy_lib.data import Data
 
@@ -24,7 +23,7 @@ def ingest(settings: DataSettings) -> Data:
 @task
 def fit(analysis: stages.Analysis) -> None:
     terminal.line("fit", f"{analysis.config.model.kind} model")
-    analysis.fit(progress_bar=sys.stdout.isatty())
+    analysis.fit(progress_bar=True)
 
 
 @task
@@ -66,12 +65,12 @@ def run(config: Config) -> None:
     fingerprint = data.fingerprint()
     key = run_key(config, fingerprint)
     folder = config.folder(logbook.label(config, key))
-    if flow_run.deployment_id and _is_up_to_date(config, key, folder):
+    if deployment.id and _is_up_to_date(config, key, folder):
         terminal.line("Skipped", f"data, settings and code are as in {folder}")
         return
     outputs.check_free(folder, config)
     analysis = stages.Analysis(config, data, key)
-    with logbook.track(config, fingerprint, key, {"prefect.flow_run": flow_run.id}) as tracked:
+    with logbook.track(config, fingerprint, key, {}) as tracked:
         if not tracked.run_id:
             terminal.line("MLflow", "does not answer: the run goes on, and tries again at the end")
         fit(analysis)

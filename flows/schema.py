@@ -139,8 +139,8 @@ class EvaluationSettings(Section):
 
 class SimulationSettings(Section):
     n_subjects: Count | None
-    n_visits: Count
-    interval: Positive
+    n_visits: Count | None
+    interval: Positive | None
     dropout: Chance
     missing: Chance
 
@@ -207,15 +207,8 @@ class Sweep(Section):
         return cls(base=members[0], changes=[{name: each[name] for name in varied} for each in settings])
 
 
-class RecoverySettings(Section):
-    """The keywords of `recovery_study` and of its visits."""
-
-    n_subjects: Count
+class RecoverySettings(SimulationSettings):
     replicates: Annotated[int, Field(ge=2)]
-    n_visits: Count
-    interval: Positive
-    dropout: Chance
-    missing: Chance
 
 
 class TrialSettings(Section):

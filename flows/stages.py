@@ -24,7 +24,7 @@ from leaspy_lib.models.base import Model
 from . import home
 from .failures import confidential
 from .provenance import Record, digest, environment
-from .schema import ComputeSettings, Config, DataSettings
+from .schema import ComputeSettings, Config, DataSettings, SimulationSettings
 
 _DRAWING = threading.Lock()  # Matplotlib is not safe across the threads of a Dask worker
 
@@ -59,6 +59,11 @@ def new_model(config: Config) -> Model:
 
 def fit_options(config: Config) -> dict[str, Any]:
     return {"device": config.compute.device, **config.algorithm.given()}
+
+
+def design(settings: SimulationSettings) -> dict[str, Any]:
+    """The keywords of `simulate`."""
+    return settings.given("n_visits", "interval") | {"visits": VisitDesign(settings.n_visits, settings.interval)}
 
 
 def score(config: Config, data: Data) -> Evaluation:
@@ -103,12 +108,12 @@ class Analysis:
     def simulate(self) -> None:
         if not isinstance(self.model, ProgressionModel):
             return
-        design = self.config.simulation
-        visits = VisitDesign(n_visits=design.n_visits, interval=design.interval) if design.n_subjects else self.data
+        settings = self.config.simulation
+        options = {"n_subjects": self.data.n_subjects} | design(settings)
+        if not settings.given("dropout", "missing"):
+            options["visits"] = self.data
         with self._stage("simulate"), self._optional("simulated cohort"):
-            simulation = self.model.simulate(
-                seed=self.config.seed, visits=visits, **design.given("n_visits", "interval")
-            )
+            simulation = self.model.simulate(seed=self.config.seed, **options)
             self.individuals["simulated_cohort"] = simulation.data.to_dataframe()
             self.individuals["simulated_parameters"] = simulation.individual_parameters
 

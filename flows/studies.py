@@ -7,11 +7,9 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from prefect.runtime import flow_run
 
 from leaspy_lib.data import Data, write_csv
 from leaspy_lib.files import replacing
-from leaspy_lib.models import VisitDesign
 from leaspy_lib.report import plots, to_png
 from leaspy_lib.studies import recovery_study, trial_power
 
@@ -25,10 +23,8 @@ from .schema import Job, Recovery, Trial
 
 @task
 def simulate_and_refit(job: Recovery, truth: Any) -> pd.DataFrame:
-    visits = VisitDesign(n_visits=job.study.n_visits, interval=job.study.interval)
-    options = job.study.given("n_visits", "interval")
     with confidential("recovery"):
-        table = recovery_study(truth, seed=job.seed, device=job.compute.device, visits=visits, **options)
+        table = recovery_study(truth, seed=job.seed, device=job.compute.device, **stages.design(job.study))
     return table.rename_axis("parameter")
 
 
@@ -65,7 +61,7 @@ def _study(
     settings = job.flat() | sources | {"model": address}
     label = f"{kind}-{digest(settings, environment())[:8]}"
     csv, png = (job.folder(label) / f"{kind}.{suffix}" for suffix in ("csv", "png"))
-    with tracking.Tracked(job.name, label, settings, {"prefect.flow_run": flow_run.id}) as tracked:
+    with tracking.Tracked(job.name, label, settings, {}) as tracked:
         terminal.line(kind, "simulating")
         table = compute(truth)
         write_csv(table, csv)

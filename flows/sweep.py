@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from leaspy_lib.data import Data, write_csv
@@ -98,8 +97,7 @@ def _members(plan: Sweep) -> list[Member | str]:
 def _parent(plan: Sweep, key: str, label: str) -> tracking.Tracked:
     """The run of an earlier start of this sweep, or a new one."""
     varied = {name: [changes[name] for changes in plan.changes] for name in plan.changes[0]}
-    tags = {SWEEP: key, "prefect.flow_run": flow_run.id}
-    parent = tracking.Tracked(plan.base.name, label, plan.base.flat() | varied, tags)
+    parent = tracking.Tracked(plan.base.name, label, plan.base.flat() | varied, {SWEEP: key})
     with tracking.reaching():
         parent.run_id = next((run.info.run_id for run in tracking.find_runs([plan.base.name], {SWEEP: key})), None)
     return parent

@@ -148,11 +148,12 @@ class Tracked:
             self.close("FAILED" if kind is None or issubclass(kind, Exception) else "KILLED")
 
     def open(self) -> str:
+        from prefect.runtime import flow_run  # not above: the commands that only read need no Prefect
+
         with reaching():
             if not self._is_open:
-                tags = self.tags | {OWNER: leases.owner()}
-                if worker := os.environ.get("PREFECT__WORKER_NAME"):
-                    tags["leaspy.worker"] = worker
+                origin = {"prefect.flow_run": flow_run.id, "prefect.worker": os.environ.get("PREFECT__WORKER_NAME")}
+                tags = self.tags | as_text(origin) | {OWNER: leases.owner()}
                 if self.run_id:  # a sweep that is taken up again
                     client().set_tag(self.run_id, OWNER, tags[OWNER])
                     client().update_run(self.run_id, "RUNNING")
