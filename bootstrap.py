@@ -24,7 +24,7 @@ TASKS = {
 
 def install() -> None:
     """Nothing is done again until the pins change."""
-    recipe = b"".join((ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml"))
+    recipe = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
     stamp = VENV / f"installed-{hashlib.sha256(recipe + bytes(ROOT)).hexdigest()[:16]}"
     if stamp.exists():
         return
@@ -33,7 +33,7 @@ def install() -> None:
     for stale in VENV.glob("installed-*"):
         stale.unlink()
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "--requirement", "requirements.txt", "--editable", "."], cwd=ROOT, check=True)
+    subprocess.run([*pip, "--constraint", "constraints.txt", "--editable", ".[dev]"], cwd=ROOT, check=True)
     stamp.touch()
 
 

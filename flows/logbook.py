@@ -56,7 +56,7 @@ def log_results(run: Tracked, results: Results, folder: Path) -> None:
         _save_pyfunc(folder, artifacts / "model")
 
 
-def _curves(traces: pd.DataFrame) -> dict[str, dict[int, float]]:
+def _curves(traces: pd.DataFrame) -> dict[str, dict]:
     thinned = traces.iloc[:: -1 - len(traces) // CURVE_POINTS]
     return {f"trace/{name}": thinned[name].dropna().to_dict() for name in thinned if str(name).startswith(CURVES)}
 

@@ -21,7 +21,8 @@ from .failures import Failure, Transient
 
 WORKER_LEASE = "LEASPY_WORKER_LEASE"  # how a worker tells the runs it starts what to end with
 UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _is_transient(task: Any, run: Any, state: Any) -> bool:
@@ -35,13 +36,14 @@ def _announce(flow: Any, flow_run: Any, state: Any) -> None:
 
 def task(function: Callable[P, R]) -> prefect.Task[P, R]:
     """A task that stores no result, since results are about patients and Prefect would pickle them."""
-    options: dict[str, Any] = {"retries": 2, "retry_condition_fn": _is_transient}
-    return prefect.task(function, cache_policy=NO_CACHE, persist_result=False, **options)
+    return prefect.Task(
+        function, cache_policy=NO_CACHE, persist_result=False, retries=2, retry_condition_fn=_is_transient
+    )
 
 
 def flow(function: Callable[P, R]) -> prefect.Flow[P, R]:
     """A flow whose parameters, which Prefect stores, are configuration only."""
-    return prefect.flow(function, name=f"leaspy-{function.__name__}", persist_result=False, on_failure=[_announce])
+    return prefect.Flow(function, name=f"leaspy-{function.__name__}", persist_result=False, on_failure=[_announce])
 
 
 def pages(read: Callable[..., list[Any]], **filters: Any) -> list[Any]:

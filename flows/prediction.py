@@ -44,7 +44,7 @@ class Predictor:
     def read(self, source: Path | pd.DataFrame, **given: Any) -> Data:
         """New visits, in the columns that the model was trained from or in plain ID and TIME."""
         needs = {"data_type": "visit", "outcomes": self.model.outcomes, "covariates": self.model.covariate_columns}
-        settings = needs | {name: self.trained_on.get(name) for name in ("missing", "duplicates")}
+        settings: dict[str, Any] = needs | {name: self.trained_on.get(name) for name in ("missing", "duplicates")}
         groups = [{name: self.trained_on[name] for name in names if name in self.trained_on} for names in INHERITED]
         if any(groups):
             trained = Layout.of(**settings | groups[0] | groups[1] | given)

@@ -61,7 +61,11 @@ def describe(version: ModelVersion) -> str:
     settings = {name: value for name, value in run.data.params.items() if not name.startswith("version.")}
     metrics = {name: f"{value:.6g}" for name, value in run.data.metrics.items() if not name.startswith("trace/")}
     about = {"alias": " ".join(version.aliases), "run": version.run_id} | version.tags
-    sections = {f"models:/{version.name}/{version.version}": about, "Settings": settings, "Metrics": metrics}
+    sections: dict[str, dict] = {
+        f"models:/{version.name}/{version.version}": about,
+        "Settings": settings,
+        "Metrics": metrics,
+    }
     return "\n\n".join(
         "\n".join([heading, *(f"  {name:<28}{value}" for name, value in sorted(values.items()))])
         for heading, values in sections.items()

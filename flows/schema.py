@@ -170,7 +170,7 @@ class Job(Section):
 
     def flat(self) -> dict[str, Any]:
         """Every setting under its name on the command line."""
-        settings = {}
+        settings: dict[str, Any] = {}
         for name, value in self.model_dump().items():
             settings |= {f"{name}.{key}": each for key, each in value.items()} if type(value) is dict else {name: value}
         return settings

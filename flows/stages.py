@@ -96,7 +96,7 @@ class Analysis:
                 return
             if checkpoint.exists():
                 self.notes.append("The fit went on from the checkpoint of an interrupted run.")
-            options = {"seed": self.config.seed, "checkpoint": checkpoint, "progress_bar": progress_bar}
+            options: dict[str, Any] = {"seed": self.config.seed, "checkpoint": checkpoint, "progress_bar": progress_bar}
             self.model.fit(self.data, **options, **fit_options(self.config))
             self.model.save(fitted)
 
@@ -109,7 +109,7 @@ class Analysis:
         if not isinstance(self.model, ProgressionModel):
             return
         settings = self.config.simulation
-        options = {"n_subjects": self.data.n_subjects} | design(settings)
+        options: dict[str, Any] = {"n_subjects": self.data.n_subjects} | design(settings)
         if not settings.given("dropout", "missing"):
             options["visits"] = self.data
         with self._stage("simulate"), self._optional("simulated cohort"):
