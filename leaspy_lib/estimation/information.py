@@ -10,9 +10,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.modes import whiten
+from leaspy_lib.estimation.modes import covariance_root, whiten
 from leaspy_lib.estimation.posterior import Sample, lattice_size, proposal, weigh
-from leaspy_lib.estimation.sampler import Proposal, choose, orbit, shifted
+from leaspy_lib.estimation.sampler import choose, orbit, pick, shifted
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.step import whitened_cross
 from leaspy_lib.parts.blocks import Block, Cohort, pack
@@ -28,30 +28,28 @@ def observed_information(space: Space, theta: Tensor, cohort: Cohort, seed: int)
     device, size = theta.device, lattice_size(WORK / len(cohort), 7)
     generator = torch.Generator(device).manual_seed(seed)
     with torch.inference_mode():
-        population, nearby = space.population(theta), space.population(space.neighbours(theta))
-        by_table, by_guide = space.jacobian(nearby.flat())[0], space.jacobian(nearby.guide.flat())[0]
-        hessian = table_score = control = theta.new_zeros(())
+        population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())[0]
+        hessian = score = theta.new_zeros(())
         for block in pack(cohort, device, torch.float64):
             around = proposal(population, block)
-            cross = whitened_cross(population.guide.curvature(around.centre, block, with_table=True), around.root)
-            follow = -torch.tensordot(by_guide, cross[0], 1)  # (p, D, N): how standardised effects move with θ
+            curvature = population.curvature(around.centre, block, with_table=True)
+            root, _ = covariance_root(curvature.precision)
+            paths = -whitened_cross(curvature, root)[0]  # (P, D, N): how standardised effects follow the tables
 
             # A large sample for the means; then a small one, unbiased because it passes through a posterior draw.
             shift = torch.rand(around.centre.shape, generator=generator, dtype=theta.dtype, device=device)
             points = shifted(shift, lattice_size(2.1 * size, 61))
-            large = weigh(population, block, around, points)[0]
-            small = weigh(population, block, around, orbit(choose(points, large.weights, generator), size, generator))[
-                0
-            ]
-            by_tables, by_effects = (
-                sum(each) for each in zip(*(_mean_score(population, s, around) for s in _passes(large)), strict=True)
-            )
-            mean_score = by_table @ by_tables + (follow * by_effects).sum(1)
-            table_score = table_score + by_tables.sum(1)
-            control = control + (cross[0] * by_effects).sum((1, 2))
+            large, _ = weigh(population, block, around, points)
+            chain = pick(points, choose(large.weights, generator))
+            small, _ = weigh(population, block, around, orbit(chain, size, generator))
+            shares = [_mean_score(population, sample, root) for sample in _passes(large)]
+            by_tables, by_effects = (torch.stack(each).sum(0) for each in zip(*shares, strict=True))
+            scores = by_tables + (paths * by_effects).sum(1)
+            score = score + scores.sum(1)
+            follow, mean_score = torch.tensordot(by_table, paths, 1), by_table @ scores
             for sample in _passes(small):
-                hessian = hessian + _hessian(population, sample, around, by_table, follow, mean_score)
-    hessian = hessian.clone() + _bend_of_the_map(space, theta.clone(), table_score.clone(), control.clone())
+                hessian = hessian + _hessian(population, sample, root, by_table, follow, mean_score)
+    hessian = hessian.clone() + _bend_of_the_map(space, theta.clone(), score.clone())
     return -(hessian + hessian.T) / 2
 
 
@@ -63,23 +61,23 @@ def _passes(sample: Sample) -> list[Sample]:
     ]
 
 
-def _mean_score(population: Population, sample: Sample, around: Proposal) -> tuple[Tensor, Tensor]:
+def _mean_score(population: Population, sample: Sample, root: Tensor) -> tuple[Tensor, Tensor]:
     """Weighted sums for each subject: (P, N) in the tables, and (D, N) in the standardised effects."""
     score, weights = population.score(sample.z, sample.block), sample.weights[:, None]
     by_tables = torch.cat([each.mul_(weights).sum(2) for each in score.by_tables], 1)
-    return by_tables[0].nan_to_num(0, 0, 0), whiten(around.root, (score.by_effect * weights).sum(2))[0].nan_to_num(
+    return by_tables[0].nan_to_num(0, 0, 0), whiten(root, (score.by_effect * weights).sum(2))[0].nan_to_num(
         0, 0, 0
     )
 
 
 def _hessian(
-    population: Population, sample: Sample, around: Proposal, by_table: Tensor, follow: Tensor, mean_score: Tensor
+    population: Population, sample: Sample, root: Tensor, by_table: Tensor, follow: Tensor, mean_score: Tensor
 ) -> Tensor:
     """These draws' share of E[Hessian] + Var[score]."""
     block, z, weights = sample
     score = population.score(z, block)
     by_tables = torch.cat(score.by_tables, 1)[0].nan_to_num(0, 0, 0)
-    by_effects = torch.einsum("den,dmn->emn", around.root[0], score.by_effect[0]).nan_to_num(0, 0, 0)
+    by_effects = torch.einsum("den,dmn->emn", root[0], score.by_effect[0]).nan_to_num(0, 0, 0)
     deviations = torch.tensordot(by_table, by_tables, 1) - mean_score[:, None]
     for path, by_effect in zip(follow.unbind(1), by_effects, strict=True):
         deviations.addcmul_(path[:, None], by_effect)
@@ -87,8 +85,8 @@ def _hessian(
     hessian = deviations @ deviations.T
 
     by_tables, by_effects = (by_tables * weights).sum(1), (by_effects * weights).sum(1)
-    for path, direction in zip(follow.unbind(1), around.root.unbind(2), strict=True):
-        tables, effects = _mean_score(population, sample._replace(z=z + 10 * NUDGE * direction[:, :, None]), around)
+    for path, direction in zip(follow.unbind(1), root.unbind(2), strict=True):
+        tables, effects = _mean_score(population, sample._replace(z=z + 10 * NUDGE * direction[:, :, None]), root)
         change = 2 * by_table @ (tables - by_tables) + (follow * (effects - by_effects)).sum(1)
         hessian += change @ path.T / (10 * NUDGE)  # the caller makes it symmetric
 
@@ -116,11 +114,9 @@ def _own_hessian(part: Part, z: Tensor, weights: Tensor, block: Block, total: Te
     return own
 
 
-def _bend_of_the_map(space: Space, theta: Tensor, table_score: Tensor, control: Tensor) -> Tensor:
+def _bend_of_the_map(space: Space, theta: Tensor, table_score: Tensor) -> Tensor:
     """The Hessian's term from the curvature of θ ↦ tables. It stays at the maximum, because constraints pull there."""
     with torch.enable_grad():
         nearby = space.neighbours(theta).requires_grad_()
-        population = space.population(nearby)
-        pull = population.flat() @ table_score - population.guide.flat() @ control
-        (gradients,) = torch.autograd.grad(pull.sum(), nearby)
+        (gradients,) = torch.autograd.grad((space.population(nearby).flat() @ table_score).sum(), nearby)
     return space.jacobian(gradients * space.steps)[0]

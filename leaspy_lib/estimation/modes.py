@@ -33,7 +33,7 @@ def covariance_root(precision: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def whiten(root: Tensor, gradient: Tensor) -> Tensor:
-    return (root * gradient[:, :, None]).sum(1)
+    return (root * gradient[..., None, :]).sum(-3)
 
 
 def newton_step(root: Tensor, gradient: Tensor) -> Tensor:

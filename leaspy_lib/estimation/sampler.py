@@ -65,11 +65,15 @@ def orbit(chain: Tensor, size: int, generator: torch.Generator) -> Tensor:
     return ((chain + (1 - offsets[:, 0]))[:, :, None] + offsets).frac_()
 
 
-def choose(points: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
-    """One of each subject's points, in proportion to the weights (R, M, N)."""
+def choose(weights: Tensor, generator: torch.Generator) -> Tensor:
+    """One draw (R, N) for each subject, in proportion to the weights (R, M, N)."""
     level = torch.rand(weights.shape[-1], generator=generator, dtype=weights.dtype, device=weights.device)
-    index = (weights[:, :-1].cumsum(1) < level).sum(1)
-    return points.gather(2, index[:, None, None].expand(-1, points.shape[1], 1, -1))[:, :, 0]
+    return (weights[:, :-1].cumsum(1) < level).sum(1)
+
+
+def pick(values: Tensor, chosen: Tensor) -> Tensor:
+    """From (R, A, M, N) to (R, A, N)."""
+    return values.gather(2, chosen[:, None, None].expand(-1, values.shape[1], 1, -1))[:, :, 0]
 
 
 def normalise(log_weights: Tensor) -> tuple[Tensor, Tensor]:

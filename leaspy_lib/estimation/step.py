@@ -1,21 +1,23 @@
 """One iteration of MCMC-SAEM: simulate the effects, estimate the score, and take a Newton-type M-step."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.modes import climb, prior_centre, whiten
-from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit
+from leaspy_lib.estimation.modes import climb, covariance_root, prior_centre, whiten
+from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.parts.blocks import Block
+from leaspy_lib.parts.part import block_diagonal
 from leaspy_lib.parts.population import JointCurvature, Population
 
 GAIN = 0.7
-SCATTER_SHARE = 0.0
+CAUTION = 0.2
 RIDGE = 0.05
-PULL = 0.0
 REACH = 1.0
+MOMENTUM = 0.0
 
 
 class State(NamedTuple):
@@ -52,38 +54,20 @@ def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Gene
 def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, draws: int, climbs: int) -> State:
     """Nothing here waits for the device."""
     theta = torch.addcmul(state.theta, state.direction * state.reach[:, None], space.steps)
-    population, nearby = space.population(theta), space.population(space.neighbours(theta))
-    guide = population.guide
-    by_table, by_guide = space.jacobian(nearby.flat()), space.jacobian(nearby.guide.flat())
-
+    population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
+    sweeps = [
+        _sweep(population, block, centre, orbit(chain, draws, generator), generator, climbs)
+        for block, centre, chain in zip(blocks, state.centres, state.chains, strict=True)
+    ]
+    centres, chains, *totals = map(list, zip(*sweeps, strict=True))
+    log_likelihood, score, information = (reduce(torch.add, each) for each in totals)
     n_subjects = sum(len(block.subjects) for block in blocks)
-    log_likelihood = gradient = scatter = information = theta.new_zeros(())
-    centres, chains = [], []
-    for block, centre, chain in zip(blocks, state.centres, state.chains, strict=True):
-        for _ in range(climbs):
-            centre = climb(guide, centre, block)[0]
-        centre, root, curvature = climb(guide, centre, block, with_table=True)
-        points = orbit(chain, draws, generator)
-        z, log_proposal = Proposal(centre, root).draws(points)
-        score = population.score(z, block)
-        weights, log_likelihoods = normalise(score.log_density - log_proposal)
-        centres.append(centre)
-        chains.append(choose(points, weights, generator))
 
-        weights = weights[:, None]
-        table_score = torch.cat([each.mul_(weights).sum(2) for each in score.by_tables], 1).double()
-        coupling = whitened_cross(curvature, root)
-        control = (coupling * whiten(root, (score.by_effect * weights).sum(2))[:, None]).sum(2)
-        scores = torch.baddbmm(by_table @ table_score, by_guide, control, alpha=-1).nan_to_num_(0, 0, 0)
-        log_likelihood = log_likelihood + log_likelihoods.sum(1, dtype=torch.float64)
-        gradient = gradient + scores.sum(2)
-        scatter = scatter + scores @ scores.mT
-        information = information + _schur_complement(curvature, coupling)
-
-    scatter = scatter - gradient[:, :, None] * gradient[:, None] / n_subjects
-    curvature = (by_guide @ information @ by_guide.mT).lerp(scatter, SCATTER_SHARE)
-    curvature.diagonal(0, 1, 2).add_(gradient.abs() * PULL + RIDGE)
+    gradient, curvature = (by_table @ score[..., None])[..., 0], by_table @ information @ by_table.mT
+    curvature.diagonal(0, 1, 2).add_(RIDGE)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
+    if MOMENTUM and not climbs:
+        direction = direction + MOMENTUM * state.direction * state.reach[:, None]
     direction = direction / (direction.abs().amax(1, keepdim=True) / REACH).clamp_min(1)
     reached = State(
         theta, direction, (2 * state.reach).clamp_max(1), log_likelihood, gradient, curvature, centres, chains
@@ -93,6 +77,36 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     usable = (log_likelihood + direction.sum(1)).isfinite()
     accepted = usable & ((log_likelihood > state.log_likelihood - tolerance) | (state.reach < 0.05))
     return _either(accepted, reached, state._replace(reach=state.reach * 0.3))
+
+
+def _sweep(
+    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, climbs: int
+) -> tuple[Tensor, ...]:
+    """The block's new centres and chains, and its log-likelihood, score and information in the tables."""
+    guide = population.guide
+    for _ in range(climbs):
+        centre = climb(guide, centre, block)[0]
+    centre, root, curvature = climb(guide, centre, block, with_table=guide is population)
+    z, log_proposal = Proposal(centre, root).draws(points)
+    if guide is not population:
+        curvature = population.curvature(centre, block, with_table=True)
+        root, _ = covariance_root(curvature.precision)
+
+    score = population.score(z, block)
+    weights, log_likelihoods = normalise(score.log_density - log_proposal)
+    chosen = choose(weights, generator)
+    derivatives = [score.by_effect, *score.by_tables]
+    at_chain = torch.cat([pick(each, chosen) for each in derivatives], 1)
+    means = torch.cat([each.mul_(weights[:, None]).sum(2) for each in derivatives], 1)
+    by_effect, by_tables = torch.stack([means, at_chain - means]).double().nan_to_num_(0, 0, 0).tensor_split([z.shape[1]], 2)
+
+    # The score in the effects has mean zero. Taking off its regression removes nearly all Monte Carlo noise.
+    coupling = whitened_cross(curvature, root)
+    for column, pull in zip(coupling.unbind(2), whiten(root, by_effect)[:, :, None].unbind(3), strict=True):
+        by_tables.addcmul_(column, pull, value=-1)
+    scores, wobble = by_tables
+    information = _schur_complement(curvature, coupling).baddbmm_(wobble, wobble.mT, alpha=CAUTION)
+    return centre, pick(points, chosen), log_likelihoods.sum(1, dtype=torch.float64), scores.sum(2), information
 
 
 def whitened_cross(curvature: JointCurvature, root: Tensor) -> Tensor:
@@ -117,17 +131,16 @@ def _schur_complement(curvature: JointCurvature, coupling: Tensor) -> Tensor:
     """The curvature in the tables once every subject's effects have followed them."""
     rows = coupling.flatten(2)
     information, start = (rows @ rows.mT).neg_(), 0
-    for own in curvature.own:
-        size = own.shape[1] * own.shape[2]
-        square = information[:, start : start + size, start : start + size]
-        square.unflatten(2, own.shape[1:3]).unflatten(1, own.shape[1:3]).diagonal(0, 1, 3).add_(own.permute(0, 2, 3, 1))
-        start += size
+    for own in map(block_diagonal, curvature.own):
+        stop = start + own.shape[1]
+        information[:, start:stop, start:stop] += own
+        start = stop
     return information
 
 
 def _either(accepted: Tensor, new: State, old: State) -> State:
-    def pick(first: Tensor, second: Tensor) -> Tensor:
+    def either(first: Tensor, second: Tensor) -> Tensor:
         return first.where(accepted.view(-1, *[1] * (first.ndim - 1)), second)
 
-    centres = list(map(pick, new.centres, old.centres))
-    return State(*map(pick, new[:6], old[:6]), centres, new.chains)
+    centres = list(map(either, new.centres, old.centres))
+    return State(*map(either, new[:6], old[:6]), centres, new.chains)

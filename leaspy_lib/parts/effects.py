@@ -5,10 +5,11 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.noise import HALF_LOG_2PI
-from leaspy_lib.parts.part import Curvature, Part, Score, curvature_of_rows
+from leaspy_lib.parts.part import Curvature, Part, Score, block_diagonal, curvature_of_rows
 
 XI, TAU, SOURCES = 0, 1, slice(2, None)  # rows of z and of the table; z has the stage u in the place of τ
 MEAN, LOG_STD, SLOPES = 0, 1, slice(2, None)  # columns of the table
@@ -50,10 +51,13 @@ class Normal(Part):
         by_table = torch.cat([by_mean[:, :, None], squares[:, :, None] - 1, by_slopes], 2)
         return Score(self._log_density(squares), _by_effect(by_mean, lead, slowness), by_table)
 
-    def curvature(self, z: Tensor, block: Block, with_table: bool) -> Curvature:
+    def curvature(self, z: Tensor, block: Block, with_table: bool, share: Tensor | None = None) -> Curvature:
+        """A subject counts for its `share` (R, 1, 1, N), if that is given."""
         residual, scale, lead, slowness = self._residuals(z, block)
+        if share is not None:
+            residual, scale = residual * share.sqrt(), scale * share.sqrt()
         gradient = _by_effect(residual * scale, lead, slowness)[:, :, 0]
-        by_effect = scale[..., 0, 0].diag_embed()[..., None].repeat(1, 1, 1, z.shape[-1])
+        by_effect = scale.expand_as(residual)[:, :, 0].mT.diag_embed().permute(0, 2, 3, 1).contiguous()
         by_effect[:, TAU, :2] = scale[:, TAU] * torch.cat([lead, -slowness], 1)
         by_table = (
             -torch.cat([scale.expand_as(residual), residual, scale * block.covariates], 2) if with_table else None
@@ -132,8 +136,14 @@ class Mixture(Part):
         return Score(joint.logsumexp(1), by_effect, torch.cat([by_tables, share], 2).flatten(1, 2)[:, None])
 
     def curvature(self, z: Tensor, block: Block, with_table: bool) -> Curvature:
-        """That of the pooled law, in the pooled law's table."""
-        return self.pooled.curvature(z, block, with_table)
+        """As if each subject were known to belong to the clusters in the shares that it has at `z`."""
+        share = self.by_cluster(z, block).softmax(1)
+        each = self._normals.curvature(z.repeat_interleave(self.n_clusters, 0), block, True, share.flatten(0, 1)[:, None])
+        by_effect, precision, cross, own = (value.unflatten(0, share.shape[:2]) for value in each)  # type: ignore[union-attr]
+        own = pad(block_diagonal(own), (0, 1, 0, 1))
+        own[..., -1, -1] = share.sum((2, 3))
+        cross = pad(cross.flatten(2, 3), (0, 0, 0, 0, 0, 1)).flatten(1, 2)
+        return Curvature(by_effect.sum(1), precision.sum(1), cross[:, None], block_diagonal(own)[:, None])
 
     @property
     def _clusters(self) -> Tensor:

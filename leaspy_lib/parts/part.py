@@ -59,3 +59,8 @@ def curvature_of_rows(gradient: Tensor, by_effect: Tensor, by_table: Tensor | No
 def combine(weights: Tensor, rows: Tensor) -> Tensor:
     """Linear combinations (R, A, B) of the rows of (R, B, M, N)."""
     return torch.bmm(weights, rows.flatten(2)).unflatten(2, rows.shape[2:])
+
+
+def block_diagonal(blocks: Tensor) -> Tensor:
+    """From (…, G, W, W) to (…, G W, G W)."""
+    return blocks.movedim(-3, -1).diag_embed(dim1=-4, dim2=-2).flatten(-2).flatten(-3, -2)

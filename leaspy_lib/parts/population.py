@@ -22,7 +22,7 @@ class JointScore(NamedTuple):
 
 
 class JointCurvature(NamedTuple):
-    """As `Curvature`, over the P entries of all the guide's tables."""
+    """As `Curvature`, over the P entries of all the tables."""
 
     by_effect: Tensor  # (R, D, N)
     precision: Tensor  # (R, D, D, N)
@@ -49,7 +49,7 @@ class Population:
     @property
     def guide(self) -> "Population":
         """The same model with one normal law of the effects: it places the proposals."""
-        return replace(self, effects=self.effects.pooled)
+        return self if self.effects.pooled is self.effects else replace(self, effects=self.effects.pooled)
 
     @property
     def n_effects(self) -> int:
@@ -97,7 +97,7 @@ class Population:
         return JointScore(self._total(log_densities, z, chart), by_effect, [each.flatten(1, 2) for each in by_tables])
 
     def curvature(self, folded: Tensor, block: Block, with_table: bool = False) -> JointCurvature:
-        """Of the guide, at one point (R, D, N) for each subject."""
+        """At one point (R, D, N) for each subject."""
         z, chart = self._chart(folded[:, :, None], block)
         each = [part.curvature(z, block, with_table) for part in self.parts]
         gradient = self._gradient(reduce(torch.add, [part.by_effect for part in each])[:, :, None], chart)[:, :, 0]
