@@ -1,5 +1,6 @@
 """Cross-validation by subject."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -108,7 +109,7 @@ def cross_validate(
     scored = pd.Series(hashes).groupby(fold_of).rank(method="first").to_numpy() <= MAX_SCORED
     if not scored.all():
         notes.append(f"Every subject took part in the fits; {scored.sum():,}, chosen by their IDs, were scored.")
-    forecasts, risks, complete = [], [], True
+    forecasts, risks, complete, fold_notes = [], [], True, defaultdict(list)
     for number in np.unique(fold_of).tolist():
         fold = Fold(model, data.take(fold_of != number), data.take((fold_of == number) & scored))
         try:
@@ -117,15 +118,17 @@ def cross_validate(
             }
         except InputError as error:
             complete = False
-            notes.append(f"Fold {number} was left out, because the other folds cannot be fitted. {error}")
+            fold_notes[f"Left out, because the other folds cannot be fitted. {error}"].append(number)
             continue
-        notes += [f"Fold {number}: {note}" for note in fold.notes]
+        for note in fold.notes:
+            fold_notes[note].append(number)
         if fold.held_out.visit_counts.max() > evaluation.known_visits:
             later = scores.forecast_later_visits(fitted, fold.held_out, evaluation.known_visits)
             forecasts.append(later.assign(fold=number))
         if window:
             risks.append(fold.risks(*window, landmarks.follow_up(data)[1].max()).assign(fold=number))
 
+    notes += [f"Fold{'s' * (len(at) > 1)} {', '.join(map(str, at))}: {note}" for note, at in fold_notes.items()]
     if forecasts:
         evaluation._add_forecasts(pd.concat(forecasts, ignore_index=True), np.nanstd(data.values, 0))
     if window and sum(map(len, risks)):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data
+from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.landmarks import follow_up, landmark_risks
 from leaspy_lib.models import Model, ProgressionModel
 from leaspy_lib.models.covariates import targets_by_name

@@ -95,10 +95,10 @@ def mean_losses(scored: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def paired_differences(scored: pd.DataFrame) -> pd.DataFrame:
     """The model's mean loss minus each baseline's, with a 95% interval in which each subject counts once."""
     groups = scored.groupby(["method", "ID"], observed=True, sort=False)
-    totals, counts = groups[["mae", "crps"]].sum(), groups.size()[MODEL].to_numpy()
+    totals, counts = groups[["mae", "crps"]].sum(), np.asarray(groups.size()[MODEL])
     by_method = {method: table.to_numpy() for method, table in totals.groupby("method", observed=True)}
     own, n = by_method.pop(MODEL), len(counts)
-    rows = []
+    rows: list[tuple] = []
     for baseline, theirs in by_method.items():
         difference = (own - theirs).sum(0) / counts.sum()
         error = np.linalg.norm(own - theirs - np.outer(counts, difference), axis=0) / counts.sum()

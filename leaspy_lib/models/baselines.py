@@ -1,4 +1,4 @@
-"""The simple forecasts that a progression model has to beat. Each treats one outcome at a time, on the model's scale."""
+"""The simple forecasts that a progression model has to beat. They take one outcome at a time."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from leaspy_lib.errors import unknown
 from leaspy_lib.models.base import Model
@@ -18,6 +18,7 @@ PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000") 
 PANEL = (3.6, 2.7)  # inches, margins included
 RIGHT, BOTTOM, TOP = 0.15, 0.55, 0.3
 DPI = 150
+STEPS = [1, 2, 5, 10]  # between ticks
 
 
 def color(number: int) -> str:
@@ -46,7 +47,7 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = PANEL, left
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=8.5)
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=STEPS, min_n_ticks=3))
             axis.label.set_fontsize(9.5)
         axes.append(ax)
     return axes
@@ -76,13 +77,24 @@ def legend(ax: Axes, **options: Any) -> Axes:
     return ax
 
 
+def outcome_axis(ax: Axes, model: Model, outcome: str) -> Axes:
+    """Name the vertical axis once all is drawn. It is logarithmic if the outcome is, and spans enough to need it."""
+    low, high = ax.dataLim.intervaly
+    if model.outcomes[outcome].log and high > 8 * low > 0:
+        ax.set_yscale("log")
+        ax.yaxis.set(major_locator=LogLocator(subs=(1, 3) if high < 1000 * low else (1,)), minor_locator=NullLocator())
+        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ax.set_ylabel(literal(outcome))
+    return ax
+
+
 def column_of(model: Model, outcome: str) -> int:
     if outcome not in model.outcomes:
         raise unknown("outcome", outcome, model.outcomes)
     return list(model.outcomes).index(outcome)
 
 
-def to_png(figure: Figure) -> bytes:
+def to_png(figure: Figure | SubFigure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", metadata={"Software": None})
+    figure.figure.savefig(buffer, format="png", metadata={"Software": None})
     return buffer.getvalue()

@@ -29,14 +29,14 @@ def write_report(
     evaluation: Evaluation | None = None,
     title: str = "Disease progression model",
 ) -> dict[str, bytes]:
-    """Write the report of `model`, fitted to `data`. Returns the figures that show no single subject, as PNGs by name."""
+    """Write the report of `model`, fitted to `data`. Returns the aggregate figures, as PNGs by name."""
     data = model._prepared(data)
     notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
     notes += model.notes + (evaluation.notes if evaluation else [])
     if data.n_subjects > MAX_SUBJECTS:
         notes.append(f"Figures of the fit, and shrinkage, use {MAX_SUBJECTS:,} subjects chosen by a hash of their IDs.")
     if len(model.outcomes) > MAX_OUTCOMES:
-        notes.append(f"Figures show the first {MAX_OUTCOMES} outcomes; tables have them all.")
+        notes.append(f"Figures with a panel for each outcome show the first {MAX_OUTCOMES}; tables have them all.")
     content = {heading: items for heading, section in _sections(model, data, evaluation) if (items := list(section))}
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -72,8 +72,8 @@ def _sections(model: Model, data: Data, evaluation: Evaluation | None) -> Iterat
 
 
 def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterator[str]:
-    size = f"{count(data.n_subjects, 'subject')}, {count(data.n_visits, 'visit')} and {count(len(data.outcomes), 'outcome')}"
-    yield f"A {type(model).__name__} of {size}. {model.verdict}"
+    subjects, visits = count(data.n_subjects, "subject"), count(data.n_visits, "visit")
+    yield f"{type(model).__name__} of {subjects}, {visits} and {count(len(data.outcomes), 'outcome')}. {model.verdict}"
     if not evaluation or evaluation.overall.empty:
         yield "Its forecasts have not been tested on held-out subjects."
     else:
@@ -93,7 +93,7 @@ def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterato
 
 
 def _against(evaluation: Evaluation, baseline: str) -> str:
-    difference, lower, upper = evaluation.differences.loc[baseline].loc["mae"]
+    difference, lower, upper = evaluation.differences.xs((baseline, "mae")).to_numpy(float)
     if not (lower > 0 or upper < 0):
         return f"not clearly different from that of {RIVALS[baseline]}"
     change = difference / evaluation.overall["mae"][baseline] if evaluation.overall["mae"][baseline] else float("inf")

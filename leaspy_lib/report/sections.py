@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation import Evaluation
@@ -15,11 +14,12 @@ from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 from leaspy_lib.report import plots, tables
-from leaspy_lib.report.figures import panels, row_panels, to_png
+from leaspy_lib.report.figures import DPI, panels, row_panels, to_png
 from leaspy_lib.report.tables import Table
 from leaspy_lib.studies import predictive_check
 
 MAX_OUTCOMES = 30  # in figures; tables have them all
+MAX_ROWS = 60  # in figures with a row for each outcome
 MAX_SOURCES = 6
 PIXELS_PER_INCH = 100
 
@@ -38,11 +38,15 @@ def picture(
     name: str | None, caption: str, draw: Callable[[Any, Axes], object], each: Sequence, axes: list[Axes] | None = None
 ) -> Picture:
     """One figure, with a panel for `each` item."""
-    axes = axes or panels(len(each), 2 if len(each) == 4 else 3, *([(5.4, 3.4)] if len(each) in (1, 2, 4) else []))
+    wide = len(each) in (1, 2, 4)
+    axes = axes or (panels(len(each), 2, size=(5.4, 3.4)) if wide else panels(len(each)))
     for item, ax in zip(each, axes, strict=True):
         draw(item, ax)
-    figure: Figure = axes[0].figure  # type: ignore[assignment]
-    return Picture(name, caption, to_png(figure), round(figure.get_figwidth() * PIXELS_PER_INCH))
+    return _drawn(name, caption, axes[0])
+
+
+def _drawn(name: str | None, caption: str, ax: Axes) -> Picture:
+    return Picture(name, caption, to_png(ax.figure), round(ax.figure.bbox.width / DPI * PIXELS_PER_INCH))
 
 
 def shown(model: Model) -> list[str]:
@@ -58,10 +62,10 @@ def cohort(data: Data) -> Iterator[Item]:
 
 def convergence(model: ProgressionModel) -> Iterator[Item]:
     # One trace for each kind of parameter: v0[MMSE] stands for every v0.
-    kinds = pd.Series(model.traces.columns).groupby(lambda at: model.traces.columns[at].split("[")[0], sort=False)
+    names = model.traces.columns[~model.traces.columns.str.split("[").str[0].duplicated()]
     if len(model.traces):
         caption = "Estimates by iteration, one of each kind. They should end flat, apart from noise."
-        yield picture("convergence", caption, lambda name, ax: plots.trace(model, name, ax), list(kinds.first())[:12])
+        yield picture("convergence", caption, lambda name, ax: plots.trace(model, name, ax), list(names[:12]))
 
 
 def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
@@ -72,10 +76,8 @@ def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
         lambda name, ax: plots.average_course(model, data, name, effects, ax),
         shown(model),
     )
-    if 1 < len(model.outcomes) <= MAX_OUTCOMES:
-        axes = panels(1, size=(8, max(4, 1 + 0.18 * len(model.outcomes))))
-        caption = "The order in which outcomes change."
-        yield picture("timeline", caption, lambda _, ax: plots.timeline(model, data, effects, ax), [None], axes)
+    if 1 < len(model.outcomes) <= MAX_ROWS:
+        yield _drawn("timeline", "The order in which outcomes change.", plots.timeline(model, data, effects))
     if pairs := list(islice(combinations(model.outcomes, 2), 6)):
         yield picture(
             "outcome_against_outcome",
@@ -87,20 +89,14 @@ def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
 
 
 def parameters(model: Model) -> Iterator[Item]:
-    caption = "Estimates on the model's scale, where an outcome's best value is 0 and its worst is 1."
-    if isinstance(model, ProgressionModel):
-        caption += (
-            " tau is the reference age and xi the log of the relative speed. g sets an outcome's value at the reference "
-            "age, and v0 is its rate of change there. Intervals come from the observed information."
-        )
-    yield tables.parameters(model.summary(), caption)  # type: ignore[attr-defined]
+    yield tables.parameters(model.summary())  # type: ignore[attr-defined]
     yield tables.settings(model)
 
 
 def variation(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
     caption = "Subjects' most likely effects. A lower tau is an earlier course; xi = 0.7 is twice the average speed."
     yield picture("effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax), ["tau", "xi"])
-    if sources := range(min(model.n_sources, MAX_SOURCES) if len(model.outcomes) <= 2 * MAX_OUTCOMES else 0):
+    if sources := range(min(model.n_sources, MAX_SOURCES) if len(model.outcomes) <= MAX_ROWS else 0):
         yield picture(
             "sources",
             "What each source does: how far each outcome runs ahead of the average course, or behind it, in a subject "
@@ -124,7 +120,7 @@ def clusters(model: ProgressionModel, data: Data) -> Iterator[Item]:
 def events(model: ProgressionModel, data: Data, evaluation: Evaluation | None) -> Iterator[Item]:
     if data.events is not None and (follow_up(data)[0] > 0).any():
         caption = "The incidence predicted from each subject's first visit alone, against the Aalen–Johansen estimate."
-        yield picture("incidence", caption, lambda _, ax: plots.incidence(model, data, ax), [None])
+        yield _drawn("incidence", caption, plots.incidence(model, data))
     if evaluation and len(evaluation.event_scores):
         yield tables.event_scores(evaluation)
     if evaluation and len(evaluation.calibration):

@@ -1,6 +1,6 @@
 """The report's tables, as text for readers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,27 @@ from leaspy_lib.models.base import Model
 from leaspy_lib.report.plots.results import METHODS
 
 MAX_CATEGORIES = 10
+MEANINGS = {
+    "tau_mean": "Mean reference age",
+    "tau_std": "Spread of reference ages",
+    "xi_mean": "Mean log speed of the cluster",
+    "xi_std": "Spread of log speeds",
+    "sources_mean": "Mean of a source in a cluster",
+    "probs": "Share of the cluster",
+    "g": "Value at the reference age: 1 / (1 + g), or g if linear",
+    "v0": "Rate of change at the reference age",
+    "mixing_matrix": "Shift of an outcome by a source",
+    "noise_std": "Scale of measurement noise",
+    "noise_df": "Degrees of freedom of the noise",
+    "delays": "Delay of a level after the first",
+    "nu": "Weibull scale of the event, in disease time",
+    "rho": "Weibull shape of the event",
+    "zeta": "Log hazard ratio of a source for an event",
+    "years_earlier": "How much earlier, per unit of the covariate",
+    "times_faster": "Factor on speed, per unit of the covariate",
+    "source_shift": "Shift of a source, per unit of the covariate",
+    "hazard_ratio": "Factor on hazard, per unit of the covariate",
+}
 FIT_METRICS = (
     ("log_likelihood", "Log-likelihood", 1),
     ("aic", "AIC", 1),
@@ -28,7 +49,7 @@ class Table(NamedTuple):
     text_columns: int = 1  # the first columns hold words, the others numbers
 
 
-def number(value: float, digits: int = 3) -> str:
+def number(value: Any, digits: int = 3) -> str:
     if not np.isfinite(value):
         return "–"
     if value and not 1e-4 <= abs(value) < 1e9:
@@ -84,20 +105,32 @@ def outcomes(data: Data) -> Table:
 
 def settings(model: Model) -> Table:
     rows = [("kind", model.kind), *((name, str(value)) for name, value in model.settings.items() if value is not None)]
+    rows = [row for row in rows if row[0] != "delayed_entry" or getattr(model, "n_events", False)]
     metrics = getattr(model, "fit_metrics", {})
-    rows += [(label, f"{metrics[name]:,.{digits}f}") for name, label, digits in FIT_METRICS if name in metrics]
+    rows += [
+        (label, f"{metrics[name]:,.{digits}f}".replace("-", "−"))
+        for name, label, digits in FIT_METRICS
+        if name in metrics
+    ]
     return Table("The model and its fit.", pd.DataFrame(rows, columns=["", "Value"]), 2)
 
 
-def parameters(summary: pd.DataFrame, caption: str) -> Table:
-    cells = pd.DataFrame({"Parameter": summary.index, "Estimate": [number(value, 4) for value in summary["estimate"]]})
-    if summary["std_error"].notna().any():
+def parameters(summary: pd.DataFrame) -> Table:
+    kinds = summary.index.str.split("[").str[0]
+    cells = {
+        "Parameter": summary.index,
+        "Meaning": np.where(kinds.duplicated(), "", [MEANINGS.get(kind, "") for kind in kinds]),
+        "Estimate": [number(value, 4) for value in summary["estimate"]],
+    }
+    caption = "Estimates on the model's scale, where an outcome's best value is 0 and its worst is 1."
+    if "note" in summary or summary["std_error"].notna().any():
+        caption += " Standard errors and intervals come from the observed information."
         cells["Standard error"] = [number(value, 2) for value in summary["std_error"]]
-        ends = summary[["lower", "upper"]].to_numpy()
         cells["95% interval"] = [
-            "not identified" if np.isnan(a) else f"{number(a, 4)} to {number(b, 4)}" for a, b in ends
+            getattr(row, "note", "") or f"{number(row.lower, 4)} to {number(row.upper, 4)}"
+            for row in summary.itertuples()
         ]
-    return Table(caption, cells)
+    return Table(caption, pd.DataFrame(cells), 2)
 
 
 def shrinkage(by_effect: pd.Series) -> Table:
@@ -106,7 +139,7 @@ def shrinkage(by_effect: pd.Series) -> Table:
 
 
 def errors(evaluation: Evaluation) -> Table:
-    everything = "All, in standard deviations"
+    everything = "All (in SD)"
     losses = pd.concat([pd.concat({everything: evaluation.overall}), evaluation.errors])
     differences = pd.concat([pd.concat({everything: evaluation.differences}), evaluation.differences_by_outcome])
     gaps = {key: interval(*row) for key, row in zip(differences.index, differences.to_numpy(), strict=True)}
@@ -119,8 +152,9 @@ def errors(evaluation: Evaluation) -> Table:
         )
     columns = ["Outcome", "Method", "Values", "MAE", "Model − baseline", "CRPS", "Model − baseline", "95% coverage"]
     return Table(
-        "Mean absolute error (MAE) and continuous ranked probability score (CRPS), in each outcome's units; lower is "
-        "better. Differences have 95% intervals, paired by subject: below zero, the model wins.",
+        "Mean absolute error (MAE) and continuous ranked probability score (CRPS), in each outcome's units, and for "
+        "all of them in standard deviations (SD). Lower is better. "
+        "Differences have 95% intervals, paired by subject: below zero, the model wins.",
         pd.DataFrame(rows, columns=columns),
         2,
     )

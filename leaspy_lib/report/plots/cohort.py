@@ -7,13 +7,13 @@ from matplotlib.ticker import MaxNLocator
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.base import Model
-from leaspy_lib.report.figures import BLUE, column_of, given_or_new, legend, literal
+from leaspy_lib.report.figures import BLUE, STEPS, column_of, given_or_new, legend, outcome_axis
 
 
 def _histogram(values: np.ndarray, label: str, ax: Axes | None, bins: int | np.ndarray = 20) -> Axes:
     ax = given_or_new(ax)
     ax.stairs(*np.histogram(values, bins), fill=True, color=BLUE, alpha=0.7)
-    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=STEPS))
     ax.set(xlabel=label, ylabel="Subjects")
     return ax
 
@@ -30,7 +30,7 @@ def visit_counts(data: Data, ax: Axes | None = None) -> Axes:
     most = data.visit_counts.max()
     step = 1 + most // 30
     ax = _histogram(data.visit_counts, "Visits", ax, bins=np.arange(0.5, most + step, step))
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=STEPS))
     return ax
 
 
@@ -68,5 +68,5 @@ def forecast(
     for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
         if shown.any():
             ax.plot(own.times[shown], own.values[shown, column], "ko", markersize=4, markerfacecolor=face, label=label)
-    ax.set(xlabel="Age", ylabel=literal(outcome))
+    outcome_axis(ax, model, outcome).set_xlabel("Age")
     return legend(ax)

@@ -3,14 +3,28 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.evaluation import landmarks
+from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.evaluation.risk_scores import censoring_weights, quantile_groups
 from leaspy_lib.models import ProgressionModel
-from leaspy_lib.report.figures import BLUE, GREY, ORANGE, color, column_of, given_or_new, legend, literal, name_rows
+from leaspy_lib.report.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PALETTE,
+    STEPS,
+    color,
+    column_of,
+    given_or_new,
+    legend,
+    literal,
+    name_rows,
+    outcome_axis,
+)
 
 DISEASE_AGE = "Disease age"
 
@@ -34,9 +48,13 @@ def _personalized(model: ProgressionModel, data: Data, effects: pd.DataFrame | N
     return model._prepared(data), model.personalize(data) if effects is None else effects
 
 
+def _span(ages: np.ndarray) -> np.ndarray:
+    return np.linspace(np.quantile(ages, 0.01), np.quantile(ages, 0.99), 100)
+
+
 def _ages_to_show(model: ProgressionModel, data: Data, effects: pd.DataFrame | None) -> np.ndarray:
     """The disease ages that the cohort has been seen at."""
-    return np.linspace(*np.quantile(_disease_ages(model, *_personalized(model, data, effects)), [0.01, 0.99]), 100)
+    return _span(_disease_ages(model, *_personalized(model, data, effects)))
 
 
 def _spread(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
@@ -44,22 +62,17 @@ def _spread(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     points = pd.DataFrame({"x": x, "y": y}).dropna()
     groups = points.groupby(quantile_groups(points["x"].to_numpy(), most=12))
     at, (low, median, high) = groups["x"].median(), (groups["y"].quantile(share) for share in (0.1, 0.5, 0.9))
-    style = {"fmt": "ko", "ecolor": "0.6", "markersize": 3, "linewidth": 1}
-    ax.errorbar(at, median, [median - low, high - median], label="Median, 10–90%", **style)
+    ax.vlines(at, low, high, color="0.6", linewidth=1, label="Measured, 10–90%")
+    ax.plot(at, median, "ko", markersize=3, label="Measured, median")
 
 
 def trace(model: ProgressionModel, parameter: str = "log_likelihood", ax: Axes | None = None) -> Axes:
-    """A column of `model.traces` over the iterations. The first few may lie outside the frame."""
+    """A column of `model.traces` over the iterations."""
     if parameter not in model.traces:
-        raise unknown("trace", parameter, model.traces)
+        raise unknown("trace", parameter, model.traces.columns)
     values, ax = model.traces[parameter].dropna(), given_or_new(ax)
     ax.plot(values.index, values, color=BLUE, linewidth=1)
-    settled = values.iloc[len(values) // 10 :]
-    if (reach := settled.max() - settled.min()) > 0:
-        ax.set_ylim(
-            max(values.min(), settled.min() - 2 * reach) - reach / 5,
-            min(values.max(), settled.max() + 2 * reach) + reach / 5,
-        )
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=STEPS))
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set_xlabel("Iteration")
     ax.set_title(literal(parameter, 34, lines=1), fontsize=9.5)
@@ -74,26 +87,26 @@ def average_course(
     ages = _ages_to_show(model, data, effects)
     ax.plot(ages, _course(model, ages)[outcome], color=BLUE, linewidth=2, label="Average subject")
     _spread(ax, _disease_ages(model, data, effects), data.values[:, column])
-    ax.set(xlabel=DISEASE_AGE, ylabel=literal(outcome))
+    outcome_axis(ax, model, outcome).set_xlabel(DISEASE_AGE)
     return legend(ax)
 
 
 def timeline(model: ProgressionModel, data: Data, effects: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
-    """Every outcome's average course on one scale, each named at its end."""
-    ages, ax = _ages_to_show(model, data, effects), given_or_new(ax)
+    """All average courses on the model's scale: as curves, or as shaded rows if they outnumber the colours."""
+    ages = _ages_to_show(model, data, effects)
     course = _course(model, ages)
     scaled = np.array([outcome.scale(course[name]) for name, outcome in model.outcomes.items()])
-    order = np.argsort(scaled[:, -1])
-    lifts = np.arange(len(order)) * np.ptp(scaled) * min(0.055, 1 / len(order))
-    heights = np.maximum.accumulate(scaled[order, -1] - lifts) + lifts  # names must not overlap
-    heights = np.minimum(heights, scaled.max() - lifts[::-1])
-    span = np.ptp(ages)
-    for column, height in zip(order, heights, strict=True):
-        ax.plot(ages, scaled[column], color=color(column))
-        ax.plot(ages[-1] + [0, 0.04 * span], [scaled[column, -1], height], ":", color=color(column), linewidth=0.8)
-        name = literal(list(model.outcomes)[column], 30, lines=1)
-        ax.text(ages[-1] + 0.05 * span, height, name, color=color(column), fontsize=8.5, verticalalignment="center")
-    ax.set(xlabel=DISEASE_AGE, ylabel="Model's scale (0 best, 1 worst)", xlim=(ages[0], ages[-1] + 0.4 * span))
+    order, label = np.argsort(-scaled.mean(1)), "Model's scale (0 best, 1 worst)"
+    if len(order) > len(PALETTE):
+        ax = name_rows(ax, course.columns[order])
+        mesh = ax.pcolormesh(ages, np.arange(len(order)), scaled[order], cmap="cividis_r")
+        ax.figure.colorbar(mesh, ax=ax, label=label, aspect=40)
+    else:
+        ax = given_or_new(ax)
+        lines = [ax.plot(ages, scaled[column], color=color(column))[0] for column in order]
+        legend(ax, handles=lines, labels=[literal(name, 30, lines=1) for name in course.columns[order]], fontsize=8.5)
+        ax.set_ylabel(label)
+    ax.set_xlabel(DISEASE_AGE)
     return ax
 
 
@@ -111,12 +124,12 @@ def outcome_against_outcome(
         source = int(np.abs(np.diff(leads)).argmax())
         for shift, style in ((1, "--"), (-1, ":")):
             path = _course(model, ages, **{f"sources_{source}": shift})
-            ax.plot(path[x], path[y], style, color=ORANGE, linewidth=1, label=f"One source at {shift:+d}")
+            ax.plot(path[x], path[y], style, color=ORANGE, linewidth=1, label=f"Source at {'+' if shift > 0 else '−'}1")
         ax.set_title(f"Shifted along sources_{source}", fontsize=9.5)
     path = _course(model, ages)
     ax.plot(path[x], path[y], "o-", color=BLUE, markersize=4, markevery=33, label="Average subject")
     for age, *point in zip(ages[::33], path[x].iloc[::33], path[y].iloc[::33], strict=True):
-        ax.annotate(f"{age:.{0 if np.ptp(ages) > 8 else 1}f}", tuple(point), (4, 4), textcoords="offset points", size=8)
+        ax.annotate(f"{age:.{0 if np.ptp(ages) > 8 else 1}f}", tuple(point), (5, 5), textcoords="offset points", size=8)
     ax.set(xlabel=literal(x, 34, lines=1), ylabel=literal(y))
     return legend(ax)
 
@@ -142,9 +155,10 @@ def individual_effects(effects: pd.DataFrame, name: str = "tau", ax: Axes | None
     """The distribution of one effect over subjects, by cluster in a mixture."""
     values, ax = effects[name], given_or_new(ax)
     edges = np.histogram_bin_edges(values, 25)
-    for cluster, members in values.groupby(effects.get("cluster", np.zeros(len(values), int))):
-        counts = np.histogram(members, edges)[0]
-        ax.stairs(counts, edges, fill=True, alpha=0.6, color=color(int(cluster)), label=f"Cluster {cluster}")
+    clusters = np.asarray(effects.get("cluster", np.zeros(len(values), int)))
+    for cluster in np.unique(clusters):
+        counts = np.histogram(values[clusters == cluster], edges)[0]
+        ax.stairs(counts, edges, fill=True, alpha=0.6, color=color(cluster), label=f"Cluster {cluster}")
     labels = {"tau": "Reference age, tau", "xi": "Log of relative speed, xi"}
     ax.set(xlabel=labels.get(name, literal(name)), ylabel="Subjects")
     return legend(ax) if "cluster" in effects else ax
@@ -155,12 +169,12 @@ def cluster_courses(model: ProgressionModel, data: Data, outcome: str, ax: Axes 
     column, parameters, ax = column_of(model, outcome), model.parameters, given_or_new(ax)
     if model.n_clusters < 2:
         raise InputError("The model has no clusters.")
-    ages = np.linspace(*np.quantile(data.times, [0.01, 0.99]), 100)
+    ages = _span(data.times)
     for cluster, share in enumerate(parameters["probs"]):
         sources = {f"sources_{m}": parameters["sources_mean"][m, cluster] for m in range(model.n_sources)}
         course = _course(model, ages, tau=parameters["tau_mean"][cluster], xi=parameters["xi_mean"][cluster], **sources)
         ax.plot(ages, course.iloc[:, column], color=color(cluster), label=f"Cluster {cluster} ({share:.0%})")
-    ax.set(xlabel="Age", ylabel=literal(outcome))
+    outcome_axis(ax, model, outcome).set_xlabel("Age")
     return legend(ax)
 
 
@@ -178,19 +192,24 @@ def residuals(
 
 
 def incidence(model: ProgressionModel, data: Data, ax: Axes | None = None) -> Axes:
-    """Each event's mean incidence as predicted from the first visit, against the Aalen–Johansen estimate."""
+    """Each event's mean incidence as predicted from the first visit, against the Aalen–Johansen estimate.
+
+    The mean is over at most 500 subjects.
+    """
     data, ax = model._prepared(data), given_or_new(ax)
     data = data.take(landmarks.follow_up(data)[0] > 0)
     times, causes = landmarks.follow_up(data)
-    horizons = np.linspace(0, np.quantile(times, 0.95), 13)
-    predicted = landmarks.landmark_risks(model, data, 0, horizons).mean(0)
+    horizons = np.linspace(0, np.quantile(times, 0.95), 7)[1:]
+    predicted = landmarks.landmark_risks(model, sample(data, 500), 0, horizons).mean(0)
     weights, order = censoring_weights(times, causes, horizons[-1]), np.argsort(times)
     for event, curve in enumerate(predicted.T):
         cases = np.cumsum((weights * (causes == event + 1))[order]) / len(times)
         steps = np.linspace(0, horizons[-1], 200)
         observed = np.append(0, cases)[np.searchsorted(times[order], steps, "right")]
         ax.step(steps, observed, where="post", color=color(event), linewidth=1, label=f"Event {event + 1}, observed")
-        ax.plot(horizons, curve, "--", color=color(event), label=f"Event {event + 1}, predicted")
+        ax.plot(
+            horizons, curve, "o", markerfacecolor="white", color=color(event), label=f"Event {event + 1}, predicted"
+        )
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="Time since the first visit", ylabel="Cumulative incidence", ylim=(0, None))
     return legend(ax, loc="upper left")

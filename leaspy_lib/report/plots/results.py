@@ -1,5 +1,7 @@
 """The tables of evaluations and studies, drawn."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -49,7 +51,11 @@ def predictive_check(table: pd.DataFrame, outcome: str, ax: Axes | None = None) 
     by_percentile, ax = _rows(table, "outcome", outcome).groupby("percentile"), given_or_new(ax)
     for percentile, rows in by_percentile:
         middle = percentile == 50
-        band = {"color": BLUE if middle else GREY, "alpha": 0.3, "label": "Simulated" if middle else None}
+        band: dict[str, Any] = {
+            "color": BLUE if middle else GREY,
+            "alpha": 0.3,
+            "label": "Simulated" if middle else None,
+        }
         if len(rows) > 1:
             ax.fill_between(rows["age"], rows["lower"], rows["upper"], linewidth=0, **band)
         else:

@@ -1,0 +1,136 @@
+import io
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pytest
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+import leaspy_lib
+from leaspy_lib.data import Data, Outcome
+from leaspy_lib.errors import InputError
+from leaspy_lib.evaluation import cross_validate
+from leaspy_lib.examples import load_example
+from leaspy_lib.models import ConstantModel, JointModel, LMEModel, LogisticModel, build_model
+from leaspy_lib.report import page, plots, sections, to_png, write_report
+from leaspy_lib.report.tables import number
+from leaspy_lib.studies import recovery_study, trial_power
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+ODD = "<b>x</b> $a_b$"
+
+
+class Page(HTMLParser):
+    """What a browser would find."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.addresses = "", [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def data():
+    frame = load_example("cognition-events").to_dataframe().rename(columns={"MMSE": ODD})
+    frame.loc[1, [ODD, "CDR"]] = np.nan
+    outcomes = {ODD: Outcome(best=30, worst=0), "CDR": Outcome(best=0, worst=3)}
+    return Data.from_dataframe(frame, outcomes=outcomes, covariates=["sex"]).take(range(120))
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return JointModel(n_clusters=2, covariates=["sex"], obs_models={"CDR": "ordinal"}).fit(data, n_iter=8)
+
+
+def test_the_report_of_a_model_with_every_part(model, data, tmp_path):
+    evaluation = cross_validate(model, data, folds=2, n_iter=5)
+    figures = write_report(tmp_path / "report.html", model, data, evaluation, title="<script>alert(1)</script>")
+    found = Page(tmp_path / "report.html")
+    assert {"average_course", "sources", "clusters", "incidence", "calibration", "predictive_check"} <= set(figures)
+    assert all(png.startswith(b"\x89PNG") for png in figures.values())
+    assert found.tags.count("img") == len(figures) + 1  # sample subjects stay in the page
+    assert all(address.startswith(("data:image/png", "#")) for address in found.addresses)
+    assert not {"script", "b", "link"} & set(found.tags)
+    for expected in (ODD, model.verdict, "visits with no observed outcome", *model.notes, *evaluation.notes):
+        assert expected in found.text
+    assert all(row in found.text for row in model.summary().index)
+    assert number(evaluation.errors["mae"][ODD, "lme"]) in found.text
+    assert not any(subject in found.text for subject in data.ids)
+    assert not re.search(r"\bnan\b", found.text)
+
+
+@pytest.mark.parametrize("baseline", [ConstantModel(), LMEModel()], ids=repr)
+def test_a_baseline_without_evaluation(baseline, data, tmp_path):
+    assert list(write_report(tmp_path / "report.html", baseline.fit(data), data)) == ["cohort"]
+    assert "not been tested" in Page(tmp_path / "report.html").text
+
+
+def test_two_subjects_and_one_outcome_after_loading(data, tmp_path):
+    tiny = data.select({ODD: data.outcomes[ODD]}).take(np.sort(np.argsort(data.visit_counts)[-2:]))
+    build_model("linear").fit(tiny, n_iter=5).save(tmp_path / "model.json")
+    model = leaspy_lib.load(tmp_path / "model.json")
+    assert "convergence" in write_report(tmp_path / "report.html", model, tiny, cross_validate(model, tiny))
+    assert "cannot be compared" in Page(tmp_path / "report.html").text
+
+
+def test_figures_are_bounded_while_tables_count_everything(tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "MAX_OUTCOMES", 2)
+    ones = np.ones(9)
+    parameters = {"g": ones, "v0": ones / 30, "noise_std": ones / 20, "tau_mean": 70, "tau_std": 5, "xi_std": 0.3}
+    model = LogisticModel.from_parameters(parameters, [f"y{k}" for k in range(9)])
+    write_report(tmp_path / "report.html", model, model.simulate(10 * page.MAX_SUBJECTS).data)
+    text = Page(tmp_path / "report.html").text
+    assert all(expected in text for expected in ("20,000 subjects", "use 2,000 subjects", "v0[y8]", "not fitted here"))
+    assert (tmp_path / "report.html").stat().st_size < 1_500_000
+
+
+@pytest.mark.parametrize("name", [ODD, r"_cost \$ in $", r"$\frac$"])
+def test_names_are_drawn_as_typed(name, data):
+    renamed = replace(data, outcomes=dict(zip([name, "CDR"], data.outcomes.values(), strict=True)))
+    model = LogisticModel().fit(renamed, n_iter=3)
+    for ax in (plots.timeline(model, renamed), plots.source_effects(model), plots.average_course(model, renamed, name)):
+        drawing = io.StringIO()
+        with rc_context({"svg.fonttype": "none"}):
+            ax.figure.savefig(drawing, format="svg")
+        assert f">{escape(name)}</text>" in drawing.getvalue()
+
+
+def test_a_plot_draws_the_forecast_in_own_units_on_the_axes_given(model, data):
+    ax, subject = Figure().subplots(), data.ids[5]
+    assert plots.forecast(model, data, subject, ODD, ax=ax) is ax
+    ages, median = next(line for line in ax.lines if line.get_label() == "Median").get_data()
+    expected = model.forecast(data.without_events(), {subject: ages}).query("outcome == @ODD")
+    np.testing.assert_allclose(median, expected["estimate"])
+    with pytest.raises(InputError, match="Did you mean 'CDR'"):
+        plots.forecast(model, data, subject, "CDS")
+
+
+def test_studies_are_drawn(data):
+    model = LogisticModel().fit(data, n_iter=5)
+    trials = trial_power(model, sample_sizes=[20, 40], trials=50)
+    ax = plots.power(trials)
+    np.testing.assert_allclose(
+        np.concatenate([bars.lines[0].get_ydata() for bars in ax.containers]).astype(float), trials["power"]
+    )
+    assert len(ax.get_legend().texts) == 2
+    study = recovery_study(model, n_subjects=40, replicates=2)
+    ax = plots.recovery(study)
+    assert len(ax.get_yticklabels()) == len(study)
+    assert to_png(ax.figure).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(0, "0"), (-0.5, "−0.500"), (12345.6, "12,346"), (2e-7, "2.00e−07"), (np.nan, "–")]
+)
+def test_numbers_are_readable(value, text):
+    assert number(value) == text
