@@ -20,9 +20,9 @@ from leaspy_lib.parts.population import Population
 
 SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 4, 60
 NEWTON_LENGTHS = (0.0, 1.0, 2.0, 0.4, 0.1, 0.01)
-PREDICTION_DRAWS = 509
+ADAPTING_DRAWS, PREDICTION_DRAWS = 127, 509
 LATTICE_SIZES = (7, 17, 31, 61, 127, 251, 509, 1021)  # primes
-LIKELIHOOD_WORK = 200_000  # draws over all subjects, in each of two samples
+LIKELIHOOD_WORK = 130_000  # draws over all subjects, in each of two samples
 
 
 class Sample(NamedTuple):
@@ -50,11 +50,22 @@ def find_modes(population: Population, block: Block, tolerance: float) -> Tensor
 
 
 def proposal(population: Population, block: Block) -> Proposal:
+    """The normal approximation at the mode, corrected by the mean and covariance of a first sample from it."""
     guide = population.guide
     centre, _ = _scout(guide, block)
     for _ in range(SCOUTING_CLIMBS):
         centre, root, _ = climb(guide, centre, block)
-    return Proposal(centre, root)
+    points = _even_points(population, block, ADAPTING_DRAWS)
+    (_, z, weights), _ = weigh(population, block, Proposal(centre, root), points)
+
+    root, weights = root.permute(0, 3, 1, 2), weights.mT[:, :, None].double()  # subjects first, for matrix algebra
+    unit = torch.linalg.solve_triangular(root, (z - centre[:, :, None]).permute(0, 3, 1, 2), upper=True)
+    trust = 1 / (1 + 3 * weights.square().sum(3, keepdim=True))  # low when a few draws carry all the weight
+    mean = trust * (unit * weights).sum(3, keepdim=True)
+    covariance = trust * ((unit - mean) * weights) @ (unit - mean).mT
+    covariance.diagonal(0, 2, 3).add_(1 - trust[..., 0])
+    upper = torch.linalg.cholesky_ex(covariance.flip(2, 3)).L.flip(2, 3)
+    return Proposal(centre + (root @ mean)[..., 0].mT, (root @ upper).permute(0, 2, 3, 1).contiguous())
 
 
 def weigh(population: Population, block: Block, around: Proposal, points: Tensor) -> tuple[Sample, Tensor]:
@@ -67,8 +78,9 @@ def weigh(population: Population, block: Block, around: Proposal, points: Tensor
 def samples(population: Population, cohort: Cohort, device: torch.device) -> Iterator[Sample]:
     """Every subject's posterior on the same lattice, in float64."""
     for block in pack(cohort, device, torch.float64):
-        shift = block.anchor.new_full((1, population.n_effects, 1), 0.5 / PREDICTION_DRAWS)
-        yield weigh(population, block, proposal(population, block), shifted(shift, PREDICTION_DRAWS))[0]
+        yield weigh(population, block, proposal(population, block), _even_points(population, block, PREDICTION_DRAWS))[
+            0
+        ]
 
 
 def marginal_log_likelihood(
@@ -85,6 +97,10 @@ def marginal_log_likelihood(
         total += float((first.logaddexp(second) - np.log(2) + spread / 2).sum())
         variance += float(spread.sum())
     return total, variance**0.5
+
+
+def _even_points(population: Population, block: Block, size: int) -> Tensor:
+    return shifted(block.at_risk.new_full((1, population.n_effects, 1), 0.5 / size), size)
 
 
 def _scout(population: Population, block: Block) -> tuple[Tensor, Tensor]:

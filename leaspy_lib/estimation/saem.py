@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.estimation.checkpoint import Checkpoint
+from leaspy_lib.estimation.cluster_starts import cluster_guesses
 from leaspy_lib.estimation.modes import climb
-from leaspy_lib.estimation.posterior import weigh
+from leaspy_lib.estimation.posterior import lattice_size, weigh
 from leaspy_lib.estimation.sampler import Proposal, shifted
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.starts import cluster_guesses, first_guesses
+from leaspy_lib.estimation.starts import first_guesses
 from leaspy_lib.estimation.step import State, init, solve, step
 from leaspy_lib.parts.blocks import Block, Cohort, pack
-from leaspy_lib.parts.effects import LOG_STD
 from leaspy_lib.parts.structure import Structure, Tables
 
 PILOT_SUBJECTS = 1000
@@ -53,7 +53,11 @@ class Window(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        return self.length >= SHORTEST_WINDOW and self.drift < DRIFT_TOLERANCE and self.noise < NOISE_TOLERANCE
+        return (
+            self.length >= SHORTEST_WINDOW
+            and self.drift < DRIFT_TOLERANCE + self.noise
+            and self.noise < NOISE_TOLERANCE
+        )
 
 
 class Fit(NamedTuple):
@@ -75,7 +79,6 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         else:
             state, trace = _best_start(space, cohort, blocks, schedule, generator, start)
             settled_at = schedule.n_burn_in_iter
-        draws = 31 if len(cohort) <= 2 * PILOT_SUBJECTS or structure.n_effects > 8 else 17
         while True:
             done = len(trace.theta)
             window = _window(space, state, trace, settled_at, schedule)
@@ -88,10 +91,16 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
             calm = bool(_settled(space, state))
             if settled_at is None and calm:
                 settled_at = done
-            state = step(space, state, blocks, generator, draws, climbs=0 if calm else 1)
+            state = step(space, state, blocks, generator, _draws(len(cohort), structure, window), calm)
             latest = (state.theta, state.gradient, state.log_likelihood)
             trace = Trace(*(torch.cat(pair) for pair in zip(trace, latest, strict=True)))
             schedule.report(done + 1, float(state.log_likelihood))
+
+
+def _draws(n_subjects: int, structure: Structure, window: Window) -> int:
+    """Fewer where draws rather than overhead set the time; more when a long window is still noisy."""
+    draws = 31 if n_subjects <= 2 * PILOT_SUBJECTS or structure.n_effects > 8 else 17
+    return lattice_size(4 * draws + 3, draws) if window.length >= 12 and window.noise * window.length > 0.5 else draws
 
 
 def _window(space: Space, state: State, trace: Trace, settled_at: int | None, schedule: Schedule) -> Window:
@@ -156,12 +165,15 @@ def _split_into_clusters(
     space = Space(structure.single_cluster, cohort, generator.device)
     state, _ = _race(space, start, blocks, generator, LONGEST_RACE, lambda n, value: None)
     plain = space.population(state.theta)
-    residuals = [
-        plain.individual(centre[:, :, None], block)[:, :, 0] - plain.effects.pooled.means(block.covariates)
-        for block, centre in zip(blocks, state.centres, strict=True)
-    ]
-    standardised = torch.cat(residuals, 2)[0] / plain.effects.table[0, :, LOG_STD, None].exp()
-    return cluster_guesses(Tables.of(plain.map(Tensor.cpu)), standardised.cpu(), structure.n_clusters, random)
+    effects = torch.cat(
+        [
+            plain.individual(centre[:, :, None], block)[0, :, 0]
+            for block, centre in zip(blocks, state.centres, strict=True)
+        ],
+        1,
+    )
+    means = torch.cat([plain.effects.pooled.means(block.covariates)[0] for block in blocks], 1)
+    return cluster_guesses(Tables.of(plain.map(Tensor.cpu)), effects.cpu(), means.cpu(), structure.n_clusters, random)
 
 
 def _race(
@@ -177,7 +189,7 @@ def _race(
     rows = torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None][:, :0]
     noise = 2 + sum(len(block.subjects) for block in blocks) ** 0.5 / 2
     for done in range(1, longest + 1):
-        state = step(space, state, blocks, generator, RACE_DRAWS, climbs=1)
+        state = step(space, state, blocks, generator, RACE_DRAWS, calm=False)
         rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
         best = float(state.log_likelihood.max())
         report(done, best)

@@ -58,11 +58,15 @@ def shifted(shift: Tensor, size: int) -> Tensor:
 
 
 def orbit(chain: Tensor, size: int, generator: torch.Generator) -> Tensor:
-    """`size` points (R, D, M, N) of a lattice through each chain's point, jittered so that the chain can go anywhere."""
-    shape = (chain.shape[1], size, chain.shape[2])
-    offsets = torch.rand(shape, generator=generator, dtype=chain.dtype, device=chain.device)
-    offsets = torch.add(lattice(size, shape[0], chain.device, chain.dtype), offsets, alpha=1 / size)
-    return ((chain + (1 - offsets[:, 0]))[:, :, None] + offsets).frac_()
+    """`size` points (R, D, M, N) of a lattice through each chain's point.
+
+    Mirroring the lattice at random gives the chain new neighbours at every step, and jitter lets it go anywhere.
+    """
+    shape = (chain.shape[1], size + 1, chain.shape[2])
+    uniform = torch.rand(shape, generator=generator, dtype=chain.dtype, device=chain.device)
+    mirrored = lattice(size, shape[0], chain.device, chain.dtype) * (uniform[:, :1] - 0.5).sign()
+    offsets = mirrored.add_(uniform[:, 1:], alpha=1 / size)
+    return ((chain + (2 - offsets[:, 0]))[:, :, None] + offsets).frac_()
 
 
 def choose(weights: Tensor, generator: torch.Generator) -> Tensor:
@@ -79,6 +83,7 @@ def pick(values: Tensor, chosen: Tensor) -> Tensor:
 def normalise(log_weights: Tensor) -> tuple[Tensor, Tensor]:
     """Weights that sum to 1 over draws, and each subject's estimated log-likelihood (R, N)."""
     top = log_weights.amax(1, keepdim=True)
-    weights = (log_weights - top).clamp_min_(-60).exp_()  # the floor keeps slow subnormal numbers out
+    # Negligible weights become exact zeros: such draws can have astronomical scores, and subnormal numbers are slow.
+    weights = torch.threshold_((log_weights - top).clamp_min_(-40).exp_(), 1e-13, 0)
     total = weights.sum(1, keepdim=True)
     return weights.div_(total), (total / weights.shape[1]).log_().add_(top)[:, 0]

@@ -21,6 +21,7 @@ class Space:
     them. `steps` is the largest sensible move of each entry: all damping and bounds are stated in it.
     """
 
+    @torch.inference_mode(False)  # its tensors take part in one autograd call
     def __init__(self, structure: Structure, cohort: Cohort, device: torch.device) -> None:
         self.structure = structure
         labels = _labels(structure)

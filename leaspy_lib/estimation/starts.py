@@ -4,17 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from leaspy_lib.parts.blocks import Cohort
-from leaspy_lib.parts.effects import LOG_STD, MEAN, SOURCES, TAU, XI
-from leaspy_lib.parts.events import LOG_NU, LOG_RHO, SHIFTS
+from leaspy_lib.parts.effects import LOG_STD, MEAN, TAU, XI
+from leaspy_lib.parts.events import LOG_NU, LOG_RHO
 from leaspy_lib.parts.structure import Structure, Tables
 
 FEWEST_STARTS, MOST_STARTS = 3, 6
 START_XI_STD, START_SHAPE = 0.5, 2.0
 MOST_TRIALS, TRIAL_WORK, REWEIGHTINGS = 32, 2_000_000, 12  # trials × K³ stays under TRIAL_WORK
-MIXTURE_TRIALS, MIXTURE_ITERATIONS = 24, 25
 
 
 class Sketch(NamedTuple):
@@ -44,23 +42,6 @@ def first_guesses(structure: Structure, cohort: Cohort, random: np.random.Genera
     if structure.n_events:
         _add_events(tables, cohort, onset, structure.time_scale)
     return tables
-
-
-def cluster_guesses(plain: Tables, residuals: Tensor, n_clusters: int, random: np.random.Generator) -> Tables:
-    """Starts for a mixture, from a single-cluster fit and its subjects' standardised effects (D, N)."""
-    log_weights, means, variances = _gaussian_mixtures(residuals, n_clusters, random)
-    count = len(means)
-    effects = plain.effects.repeat(count, n_clusters, 1, 1)
-    effects[..., MEAN] += means * effects[..., LOG_STD].exp()
-    effects[..., LOG_STD] += variances.log() / 2
-
-    # Sources have unit variance within a cluster, so their spread moves into the loadings.
-    within = (log_weights.exp()[..., None] * variances[..., SOURCES]).sum(1).sqrt()[:, None]
-    lines, events = plain.lines.repeat(count, 1, 1), plain.events.repeat(count, 1, 1)
-    lines[..., 1:-1] *= within
-    events[..., SHIFTS][..., : within.shape[-1]] *= within
-    effects[:, :, SOURCES] /= within[..., None]
-    return Tables(lines, effects, log_weights, events, [table.repeat(count, 1, 1) for table in plain.noise])
 
 
 def _sketch(structure: Structure, cohort: Cohort) -> Sketch:
@@ -120,13 +101,14 @@ def _rival_loadings(sketch: Sketch, n_sources: int, random: np.random.Generator)
         unexplained = (remainder.diagonal(0, 1, 2) - (leading**2).sum(2)).clip(min=0) / scale**2
         rounds.append((leading / scale[..., None], np.log1p(unexplained / within) / 2))
     loadings, log_inflation = (np.concatenate(pair) for pair in zip(rounds[-1], rounds[0], strict=True))
-    kept = _distinct(log_inflation, np.argsort(log_inflation[:trials].sum(1), kind="stable"), [], MOST_STARTS)
-    kept = _distinct(log_inflation, trials + np.arange(trials), kept, FEWEST_STARTS)  # unrefined ones, for variety
+    kept = distinct(log_inflation, np.argsort(log_inflation[:trials].sum(1), kind="stable"), [], MOST_STARTS)
+    kept = distinct(log_inflation, trials + np.arange(trials), kept, FEWEST_STARTS)  # unrefined ones, for variety
     nudge = random.normal(0, 0.05, loadings[kept].shape) * np.sqrt(within)[:, None]  # zero loadings would stay zero
     return 0.8 * loadings[kept] + nudge, np.exp(log_inflation[kept])
 
 
-def _distinct(traits: np.ndarray, order: np.ndarray, kept: list[int], most: int) -> list[int]:
+def distinct(traits: np.ndarray, order: np.ndarray, kept: list[int], most: int) -> list[int]:
+    """`kept`, and after it the trials in `order` whose traits are unlike those of all before them."""
     for trial in order:
         if len(kept) < most and all(np.abs(traits[trial] - traits[other]).max() > 0.1 for other in kept):
             kept = [*kept, int(trial)]
@@ -144,26 +126,3 @@ def _add_events(tables: Tables, cohort: Cohort, onset: np.ndarray, time_scale: f
     exposure = at_exit - at_entry + time_scale**START_SHAPE
     tables.events[..., LOG_NU] = torch.from_numpy(np.log(exposure / counts) / START_SHAPE)
     tables.events[..., LOG_RHO] = np.log(START_SHAPE)
-
-
-def _gaussian_mixtures(points: Tensor, n_clusters: int, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-    """The best distinct diagonal mixtures of points (D, N), by EM from splits along axes and from random centres."""
-    size, count = points.shape
-    centres = points.T[torch.from_numpy(random.integers(count, size=(MIXTURE_TRIALS, n_clusters)))]
-    quantiles = ((torch.arange(n_clusters) + 0.5) / n_clusters).double()
-    splits = (points.quantile(quantiles, 1)[..., None] * torch.eye(size)).transpose(0, 1)
-    means = torch.cat([splits, centres])
-    variances, log_weights = torch.full_like(means, 0.3), torch.zeros_like(means[..., 0])
-    moments = torch.cat([points, points.square(), torch.ones_like(points[:1])])
-    for _ in range(MIXTURE_ITERATIONS):
-        constant = log_weights - (means.square() / variances + variances.log()).sum(2) / 2
-        joint = torch.cat([means / variances, -0.5 / variances, constant[..., None]], 2) @ moments
-        sums = (joint - joint.amax(1, keepdim=True)).clamp_min(-60).softmax(1) @ moments.T
-        mass = sums[..., -1:] + 2  # two imaginary subjects at the centre keep a cluster from collapsing
-        means = sums[..., :size] / mass
-        variances = (sums[..., size:-1] + 0.5) / mass - means.square()
-        log_weights = mass[..., 0].log().log_softmax(1)
-    ranking = joint.logsumexp(1).sum(1).argsort(descending=True, stable=True).numpy()
-    traits = torch.cat([means, log_weights.exp()[..., None]], 2).sort(1).values.flatten(1).numpy() / 2
-    kept = _distinct(traits, ranking, [], MOST_STARTS)
-    return log_weights[kept], means[kept], variances[kept]

@@ -13,11 +13,11 @@ from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.part import block_diagonal
 from leaspy_lib.parts.population import JointCurvature, Population
 
-GAIN = 0.7
-CAUTION = 0.2
+GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
+CAUTION = 0.2  # the share of the missing information that is added, to damp what the data barely determine
 RIDGE = 0.05
-REACH = 1.0
-MOMENTUM = 0.0
+MOMENTUM = 0.35  # once a run is calm, for the directions that damping has slowed
+OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
 
 class State(NamedTuple):
@@ -29,11 +29,14 @@ class State(NamedTuple):
     log_likelihood: Tensor  # (R,)
     gradient: Tensor  # (R, p), per step
     curvature: Tensor  # (R, p, p), damped
+    stiffening: Tensor  # (R, p, p), the part of it that overshooting has taught
     centres: list[Tensor]  # (R, D, N) for each block
     chains: list[Tensor]  # (R, D, N) for each block, in the unit cube
 
     def runs(self, chosen: Tensor) -> "State":
-        return State(*(value[chosen] for value in self[:6]), *([each[chosen] for each in value] for value in self[6:]))
+        return State(
+            *(value[chosen] for value in self[:-2]), *([each[chosen] for each in value] for value in self[-2:])
+        )
 
 
 def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Generator, climbs: int = 3) -> State:
@@ -48,15 +51,15 @@ def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Gene
         for c, b in zip(centres, blocks, strict=True)
     ]
     zeros, ones = torch.zeros_like(theta), torch.ones_like(theta[:, 0])
-    return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), centres, chains)
+    return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), zeros.diag_embed(), centres, chains)
 
 
-def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, draws: int, climbs: int) -> State:
-    """Nothing here waits for the device."""
+def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, draws: int, calm: bool) -> State:
+    """A `calm` run is near its optimum, so its modes hardly move. Nothing here waits for the device."""
     theta = torch.addcmul(state.theta, state.direction * state.reach[:, None], space.steps)
     population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
     sweeps = [
-        _sweep(population, block, centre, orbit(chain, draws, generator), generator, climbs)
+        _sweep(population, block, centre, orbit(chain, draws, generator), generator, calm)
         for block, centre, chain in zip(blocks, state.centres, state.chains, strict=True)
     ]
     centres, chains, *totals = map(list, zip(*sweeps, strict=True))
@@ -64,13 +67,22 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     n_subjects = sum(len(block.subjects) for block in blocks)
 
     gradient, curvature = (by_table @ score[..., None])[..., 0], by_table @ information @ by_table.mT
-    curvature.diagonal(0, 1, 2).add_(RIDGE)
+    stiffening = _stiffening(state, gradient)
+    curvature.add_(stiffening).diagonal(0, 1, 2).add_(RIDGE)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
-    if MOMENTUM and not climbs:
+    if calm:
         direction = direction + MOMENTUM * state.direction * state.reach[:, None]
-    direction = direction / (direction.abs().amax(1, keepdim=True) / REACH).clamp_min(1)
+    direction = direction / direction.abs().amax(1, keepdim=True).clamp_min(1)
     reached = State(
-        theta, direction, (2 * state.reach).clamp_max(1), log_likelihood, gradient, curvature, centres, chains
+        theta,
+        direction,
+        (2 * state.reach).clamp_max(1),
+        log_likelihood,
+        gradient,
+        curvature,
+        stiffening,
+        centres,
+        chains,
     )
 
     tolerance = 2 + n_subjects**0.5
@@ -79,12 +91,22 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     return _either(accepted, reached, state._replace(reach=state.reach * 0.3))
 
 
+def _stiffening(state: State, gradient: Tensor) -> Tensor:
+    """If the last step overshot, the curvature along it was too low: add what was missing, and let it fade."""
+    taken = state.direction * state.reach[:, None]
+    resistance = (state.curvature @ taken[..., None])[..., 0]
+    expected = (resistance * taken).sum(1).clamp_min(1e-12)
+    excess = ((state.gradient - gradient) * taken).sum(1) / expected - 1
+    weight = (excess.clamp_max(3) / expected).where((excess > OVERSHOOT) & (expected > WORTH_LEARNING), 0)
+    return torch.baddbmm(state.stiffening, (weight[:, None] * resistance)[..., None], resistance[:, None], beta=FADING)
+
+
 def _sweep(
-    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, climbs: int
+    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, calm: bool
 ) -> tuple[Tensor, ...]:
     """The block's new centres and chains, and its log-likelihood, score and information in the tables."""
     guide = population.guide
-    for _ in range(climbs):
+    if not calm:
         centre = climb(guide, centre, block)[0]
     centre, root, curvature = climb(guide, centre, block, with_table=guide is population)
     z, log_proposal = Proposal(centre, root).draws(points)
@@ -98,7 +120,9 @@ def _sweep(
     derivatives = [score.by_effect, *score.by_tables]
     at_chain = torch.cat([pick(each, chosen) for each in derivatives], 1)
     means = torch.cat([each.mul_(weights[:, None]).sum(2) for each in derivatives], 1)
-    by_effect, by_tables = torch.stack([means, at_chain - means]).double().nan_to_num_(0, 0, 0).tensor_split([z.shape[1]], 2)
+    by_effect, by_tables = (
+        torch.stack([means, at_chain - means]).double().nan_to_num_(0, 0, 0).tensor_split([z.shape[1]], 2)
+    )
 
     # The score in the effects has mean zero. Taking off its regression removes nearly all Monte Carlo noise.
     coupling = whitened_cross(curvature, root)
@@ -143,4 +167,4 @@ def _either(accepted: Tensor, new: State, old: State) -> State:
         return first.where(accepted.view(-1, *[1] * (first.ndim - 1)), second)
 
     centres = list(map(either, new.centres, old.centres))
-    return State(*map(either, new[:6], old[:6]), centres, new.chains)
+    return State(*map(either, new[:-2], old[:-2]), centres, new.chains)

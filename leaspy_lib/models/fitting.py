@@ -70,7 +70,7 @@ class Training:
             )
         if window.length < SHORTEST_WINDOW:
             return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
-        reason = "were still moving" if window.drift >= DRIFT_TOLERANCE else "were still too noisy"
+        reason = "were still moving" if window.drift >= DRIFT_TOLERANCE + window.noise else "were still too noisy"
         return False, (
             f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
             "if that does not help, the data may not support this many sources, clusters or covariates."

@@ -138,7 +138,9 @@ class Mixture(Part):
     def curvature(self, z: Tensor, block: Block, with_table: bool) -> Curvature:
         """As if each subject were known to belong to the clusters in the shares that it has at `z`."""
         share = self.by_cluster(z, block).softmax(1)
-        each = self._normals.curvature(z.repeat_interleave(self.n_clusters, 0), block, True, share.flatten(0, 1)[:, None])
+        each = self._normals.curvature(
+            z.repeat_interleave(self.n_clusters, 0), block, True, share.flatten(0, 1)[:, None]
+        )
         by_effect, precision, cross, own = (value.unflatten(0, share.shape[:2]) for value in each)  # type: ignore[union-attr]
         own = pad(block_diagonal(own), (0, 1, 0, 1))
         own[..., -1, -1] = share.sum((2, 3))
