@@ -28,7 +28,7 @@ class Checkpoint:
             return
         tensors = [generator.get_state(), *trace, *state[:-2], *state.centres, *state.chains]
         with replacing(self.path) as temporary, temporary.open("wb") as file:
-            arrays = (tensor.cpu().numpy() for tensor in tensors)  # type: ignore[union-attr]
+            arrays = (tensor.cpu().numpy() for tensor in tensors)
             np.savez(
                 file,
                 *arrays,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -195,12 +196,12 @@ def _race(
         report(done, best)
         hopeless = state.log_likelihood + 20 * _expected_gain(state) + noise < best
         if done >= 3 and hopeless.any():
-            state, rows = state.runs(~hopeless), rows[~hopeless]
+            state, rows = state.map(itemgetter(~hopeless)), rows[~hopeless]
         if _settled(space, state).all():
             break
     if len(rows) > 1:
         winner = _judge(space, state, blocks, generator).nan_to_num(-torch.inf).argmax(0, keepdim=True)
-        state, rows = state.runs(winner), rows[winner]
+        state, rows = state.map(itemgetter(winner)), rows[winner]
     return state, Trace(rows[0, :, : space.size], rows[0, :, space.size : -1], rows[0, :, -1])
 
 

@@ -40,7 +40,7 @@ class Proposal(NamedTuple):
 
 @cache
 def lattice(size: int, n_effects: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A rank-one lattice (D, M, 1) that starts at 0, built one coordinate at a time to minimise its worst-case error."""
+    """A rank-one lattice (D, M, 1) that starts at 0, each coordinate chosen to minimise its worst-case error."""
     candidates = np.array([step for step in range(1, size // 2 + 1) if math.gcd(step, size) == 1])
     candidates = candidates[:: -(-len(candidates) // 128)]
     points = np.outer(candidates, np.arange(size)) % size / size

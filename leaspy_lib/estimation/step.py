@@ -1,5 +1,6 @@
 """One iteration of MCMC-SAEM: simulate the effects, estimate the score, and take a Newton-type M-step."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -33,10 +34,10 @@ class State(NamedTuple):
     centres: list[Tensor]  # (R, D, N) for each block
     chains: list[Tensor]  # (R, D, N) for each block, in the unit cube
 
-    def runs(self, chosen: Tensor) -> "State":
-        return State(
-            *(value[chosen] for value in self[:-2]), *([each[chosen] for each in value] for value in self[-2:])
-        )
+    def map(self, change: Callable[..., Tensor], *others: "State") -> "State":
+        """With `change` applied to each tensor, and to its counterparts in `others`."""
+        fields = zip(self, *others, strict=True)
+        return State._make(list(map(change, *each)) if isinstance(each[0], list) else change(*each) for each in fields)
 
 
 def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Generator, climbs: int = 3) -> State:
@@ -88,7 +89,8 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     tolerance = 2 + n_subjects**0.5
     usable = (log_likelihood + direction.sum(1)).isfinite()
     accepted = usable & ((log_likelihood > state.log_likelihood - tolerance) | (state.reach < 0.05))
-    return _either(accepted, reached, state._replace(reach=state.reach * 0.3))
+    retreated = state._replace(reach=state.reach * 0.3, chains=chains)
+    return reached.map(lambda new, old: new.where(accepted.view(-1, *[1] * (new.ndim - 1)), old), retreated)
 
 
 def _stiffening(state: State, gradient: Tensor) -> Tensor:
@@ -160,11 +162,3 @@ def _schur_complement(curvature: JointCurvature, coupling: Tensor) -> Tensor:
         information[:, start:stop, start:stop] += own
         start = stop
     return information
-
-
-def _either(accepted: Tensor, new: State, old: State) -> State:
-    def either(first: Tensor, second: Tensor) -> Tensor:
-        return first.where(accepted.view(-1, *[1] * (first.ndim - 1)), second)
-
-    centres = list(map(either, new.centres, old.centres))
-    return State(*map(either, new[:-2], old[:-2]), centres, new.chains)

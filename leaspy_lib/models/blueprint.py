@@ -92,7 +92,7 @@ class Blueprint:
         )
 
     def cohort(self, data: Data) -> Cohort:
-        """From data that have exactly the model's columns. Without events, subjects are event-free at the last visit."""
+        """From data with just the model's columns. Without events, subjects are event-free at the last visit."""
         values = np.empty(data.values.shape)
         for column, (name, k) in enumerate(zip(self.engine_names, self.engine_order, strict=True)):
             values[:, column] = self._scaled(name, data.values[:, k])
@@ -126,7 +126,7 @@ class Blueprint:
         scaled = outcome.scale(column)
         if top and (between := int((np.abs(scaled * top - np.rint(scaled * top)) > 1e-6).sum())):
             raise InputError(
-                f"The {self.laws[name]} outcome {name!r} has {between:,} values that are not among its {top + 1} levels, "
+                f"The {self.laws[name]} outcome {name!r} has {between:,} values outside its {top + 1} levels, "
                 f"from {outcome.best:g} to {outcome.worst:g}. Recode them, or give it another law in obs_models."
             )
         return scaled

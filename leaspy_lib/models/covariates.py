@@ -63,7 +63,11 @@ class Covariate:
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         if self.shares:
-            return random.choice(self.levels or [0.0, 1.0], count, p=np.divide(self.shares, sum(self.shares)))
+            return random.choice(
+                np.array(self.levels) if self.levels else np.arange(2.0),
+                count,
+                p=np.divide(self.shares, sum(self.shares)),
+            )
         return random.normal(self.mean, self.std, count)
 
 

@@ -42,6 +42,13 @@ class FittedModel(Model):
         super().__init__(**asdict(ModelSettings.of({"name": name, **settings})))
         self.device = torch.device("cpu")
         self._training: Training | None = None
+        self._reference: list[Covariate] = []
+
+    def clone(self, keep_reference: bool = False) -> Self:
+        """With `keep_reference`, its parameters will describe a subject with the same covariates as this model's do."""
+        clone = super().clone()
+        clone._reference = self.blueprint.covariates if keep_reference else []
+        return clone
 
     def fit(self, data: Data, algorithm: str = "mcmc_saem", **settings: Any) -> Self:
         """Maximise the marginal likelihood, in place. A failed fit leaves the model as it was.
@@ -58,12 +65,9 @@ class FittedModel(Model):
         if not isinstance(data, Data):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
         device = choose_device(options.device, data.values.size)
-        blueprint, data = plan(self._resolved_settings(), self.curve, self.shared_speed, data)
-        start = (
-            None
-            if options.start is None
-            else tabled(blueprint, checked(blueprint, options.start._ordered_like(blueprint)))
-        )
+        reference = self._reference if options.start is None else options.start.blueprint.covariates
+        blueprint, data = plan(self._resolved_settings(), self.curve, self.shared_speed, data, reference)
+        start = None if options.start is None else tabled(blueprint, options.start._as_start_for(blueprint))
         training = train(blueprint, data, options, device, start)
         self._adopt(blueprint, training.parameters, VisitDesign.of(data))
         self._training, self.device, self.notes = training, device, notes_on(blueprint, data)
@@ -184,7 +188,7 @@ class FittedModel(Model):
         return summary.estimates(self.blueprint, runs).iloc[0].rename("estimate").rename_axis("parameter")
 
     def summary(self) -> pd.DataFrame:
-        """Estimates, standard errors and 95% intervals. A column `note` appears if some rows have no interval, and says why."""
+        """Estimates, standard errors and 95% intervals. If some rows have none, a column `note` says why."""
         table = self.estimates().to_frame()
         table[UNCERTAINTY] = np.nan if self._uncertainty is None else self._uncertainty
         if (lacking := table["std_error"].isna()).any():
@@ -228,10 +232,10 @@ class FittedModel(Model):
         for cached in ("_population", "_uncertainty", "traces", "fit_metrics"):
             self.__dict__.pop(cached, None)
 
-    def _ordered_like(self, blueprint: Blueprint) -> dict[str, np.ndarray]:
+    def _as_start_for(self, blueprint: Blueprint) -> dict[str, np.ndarray]:
         if list(self.outcomes) != list(blueprint.outcomes):
             raise InputError("The model given as `start` must have the same outcomes, in the same order.")
-        return self.parameters
+        return checked(blueprint, self.parameters)
 
     def _prepared(self, data: Data) -> Data:
         data = super()._prepared(data)

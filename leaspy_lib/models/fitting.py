@@ -110,8 +110,8 @@ def notes_on(blueprint: Blueprint, data: Data) -> list[str]:
     if not blueprint.n_events or not blueprint.delayed_entry or data.events is None:
         return []
     early = int(((data.events["EVENT_BOOL"] > 0) & (data.events["EVENT_TIME"] <= data.first_times)).sum())
-    note = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit: they contribute their visits, but no time at risk."
-    return [note] if early else []
+    counted = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit"
+    return [f"{counted}: they contribute their visits, but no time at risk."] if early else []
 
 
 @contextmanager

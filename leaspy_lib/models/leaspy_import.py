@@ -1,4 +1,4 @@
-"""Reading the model files of Leaspy 1.5 and 2.x. The kind of model is told from the fields, since `name` is free text."""
+"""Reading the model files of Leaspy 1.5 and 2.x. The fields tell the kind of model, since `name` is free text."""
 
 from dataclasses import replace
 from typing import Any

@@ -38,7 +38,7 @@ def _model(document: dict[str, Any]) -> Any:
         raise InputError("It was saved by neither leaspy-flow nor Leaspy.")
     if document["version"] > FORMAT_VERSION:
         raise InputError(
-            f"It has format version {document['version']}, and this release reads up to {FORMAT_VERSION}. Upgrade leaspy-flow."
+            f"Its format version, {document['version']}, is newer than this release reads. Upgrade leaspy-flow."
         )
     model = build_model(document["kind"], **document["settings"])
     model.outcomes = {name: Outcome(**fields) for name, fields in document["outcomes"].items()}

@@ -1,5 +1,6 @@
 """From settings and a cohort to a blueprint, refusing what cannot be fitted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,8 +19,10 @@ FEWEST_PER_CLUSTER = 3
 LEVELLED = ("ordinal", "bernoulli")
 
 
-def plan(settings: ModelSettings, curve: Curve, shared_speed: bool, data: Data) -> tuple[Blueprint, Data]:
-    """The blueprint, and the data with exactly its columns."""
+def plan(
+    settings: ModelSettings, curve: Curve, shared_speed: bool, data: Data, reference: Sequence[Covariate] = ()
+) -> tuple[Blueprint, Data]:
+    """The blueprint, and the data with exactly its columns. Covariates in `reference` keep its centres and levels."""
     n_events = _count_events(settings.nb_events, data)
     targets = targets_by_name(settings.covariates, n_events > 0)
     columns = [name for name in targets if name != FIRST_AGE]
@@ -35,6 +38,11 @@ def plan(settings: ModelSettings, curve: Curve, shared_speed: bool, data: Data) 
         FIRST_AGE: pd.Series(data.first_times),
         **({} if data.covariates is None else dict(data.covariates.items())),
     }
+    known = {each.name: each for each in reference}
+    covariates = [
+        replace(known.get(name) or Covariate.describe(name, acts_on, by_subject[name]), targets=acts_on)
+        for name, acts_on in targets.items()
+    ]
     inside = (np.nanmin(data.values, 0) >= 0) & (np.nanmax(data.values, 0) <= 1) & curve.bounded
     blueprint = Blueprint(
         curve,
@@ -43,7 +51,7 @@ def plan(settings: ModelSettings, curve: Curve, shared_speed: bool, data: Data) 
         laws,
         top_levels(laws, declared),
         [name for name, within in zip(declared, inside, strict=True) if within or declared[name].declared],
-        [Covariate.describe(name, acts_on, by_subject[name]) for name, acts_on in targets.items()],
+        covariates,
         _count_sources(settings, len(laws)),
         settings.n_clusters or 1,
         n_events,
@@ -70,7 +78,7 @@ def top_levels(laws: dict[str, str], outcomes: dict[str, Outcome]) -> dict[str, 
         span = 1 if laws[name] == "bernoulli" else high - low
         if outcomes[name].log or not 1 <= span < MOST_LEVELS or span % 1:
             raise InputError(
-                f"The {laws[name]} outcome {name!r} needs 2 to {MOST_LEVELS} levels, coded as consecutive whole numbers "
+                f"The {laws[name]} outcome {name!r} needs 2 to {MOST_LEVELS} levels, coded as consecutive integers "
                 "and not on a log scale. Recode it, or give it another law in obs_models."
             )
         tops[name] = int(span)
@@ -87,7 +95,7 @@ def check_cohort(blueprint: Blueprint, cohort: Cohort) -> None:
         )
     if (counts[1:] == 0).any():
         raise InputError(
-            f"No subject has an event of cause {counts[1:].argmin() + 1} while at risk, so its hazard cannot be fitted. "
+            f"No subject has an event of cause {counts[1:].argmin() + 1} while at risk, so it cannot be fitted. "
             "Number the causes in EVENT_BOOL 1, 2, … without gaps, and leave nb_events out."
         )
     for target in ("tau", "xi", "sources", "hazard"):

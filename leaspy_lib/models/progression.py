@@ -54,7 +54,7 @@ class ProgressionModel(FittedModel):
 
     @torch.inference_mode()
     def shrinkage(self, data: Data) -> pd.Series:
-        """1 − (spread of the posterior means) / (spread of the effect): 0 if visits pin it down, 1 if they say nothing."""
+        """1 − (spread of posterior means) / (spread of the effect): 0 if visits pin it down, 1 if they don't help."""
         cohort, law = self.blueprint.cohort(self._prepared(data)), self._population.effects.pooled
         means, _ = individuals.posterior_means(self._population, cohort, self.device)
         departures = means - law.means(law.table.new_tensor(cohort.covariates.T))[0].T.cpu().numpy()
@@ -126,7 +126,7 @@ class ProgressionModel(FittedModel):
     def estimate_incidence(
         self, times: Times, effects: pd.DataFrame, event_free_at: float | Mapping[Any, float] | pd.Series = -np.inf
     ) -> pd.DataFrame:
-        """As `cumulative_incidence`, for given individual parameters. `effects` also holds any covariates of the hazard."""
+        """As `cumulative_incidence`, for given individual parameters and, beside them, covariates of the hazard."""
         names, (table, values, subjects) = self._incidence_columns(), self._effects_by_row(times, effects)
         columns = [np.zeros((len(effects), 0))]
         for each in self.blueprint.covariates:

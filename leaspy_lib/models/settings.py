@@ -99,7 +99,6 @@ class FitSettings:
     @classmethod
     def of(cls, algorithm: str, given: Mapping[str, Any]) -> "FitSettings":
         refuse_unknown([algorithm], ["mcmc_saem"], "algorithm")
-        given = {name: value for name, value in given.items() if name != "standard_errors"}  # TEMPORARY
         renamed = {LEASPY_SPELLINGS.get(name, name): value for name, value in given.items()}
         if len(renamed) < len(given):
             raise InputError("nb_iter and nb_burnin are other spellings of n_iter and n_burn_in_iter: give each once.")

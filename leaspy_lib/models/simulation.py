@@ -25,7 +25,7 @@ class Simulation(NamedTuple):
 
 @dataclass(frozen=True)
 class VisitDesign:
-    """When subjects are seen, whatever their effects. What is left out is as in the cohort that the model was fitted on."""
+    """When subjects are seen, whatever their effects. What is left out is as in the model's own cohort."""
 
     n_visits: int | None = None
     interval: float | None = None

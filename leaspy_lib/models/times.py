@@ -22,7 +22,7 @@ def as_table(times: Times) -> pd.DataFrame:
     if not isinstance(times, pd.DataFrame) or {"ID", "TIME"} - {*times.columns, *times.index.names}:
         raise InputError("Give `times` as {id: [ages]}, or as a frame with ID and TIME.")
     id_column, time_column = (times[n] if n in times else times.index.get_level_values(n) for n in ("ID", "TIME"))
-    numbers = np.asarray(pd.to_numeric(time_column, errors="coerce"), dtype=float)
+    numbers = np.asarray(pd.to_numeric(np.asarray(time_column), errors="coerce"), dtype=float)
     if not np.isfinite(numbers).all():
         raise InputError(f"Entry {np.argmin(np.isfinite(numbers)) + 1} of `times` is not an age: give finite numbers.")
     return pd.DataFrame({"ID": pd.Index(id_column).astype(str), "TIME": numbers})

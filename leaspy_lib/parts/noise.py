@@ -36,7 +36,7 @@ class Noise(ABC):
     def evaluate(
         self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor, derivatives: bool
     ) -> list[Tensor]:
-        """The log density summed over visits; if asked, its derivatives per cell in η, and (R, K, Q, M, n) in the table."""
+        """The log density summed over visits; if asked, its derivatives in η per cell and in the table."""
 
     @abstractmethod
     def information(self, link: Tensor, values: Tensor, observed: Tensor, table: Tensor) -> Information: ...

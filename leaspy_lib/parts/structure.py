@@ -41,7 +41,7 @@ class Tables(NamedTuple):
         return cls(lines, effects.tables, effects.log_weights, events, noise)
 
     def all(self) -> list[Tensor]:
-        return [*self[:4], *self.noise]  # type: ignore[list-item]
+        return [*self[:4], *self.noise]
 
 
 @dataclass(frozen=True)
