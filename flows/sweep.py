@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 from prefect.task_runners import ThreadPoolTaskRunner
@@ -65,7 +66,9 @@ def sweep(plan: Sweep) -> None:
             if (position := ranking.winner(table)) is None:
                 terminal.line("Model", "None is registered: no one metric compares the members.")
             else:
-                terminal.line("Model", register(outcomes[position], members[position], pool))  # type: ignore[call-overload]
+                terminal.line(
+                    "Model", register(cast(Record, outcomes[position]), cast(Member, members[position]), pool)
+                )
             terminal.line("MLflow run", parent.run_id)
             if failures := sum(isinstance(outcome, str) for outcome in outcomes):
                 raise Failure(f"{failures} of {len(members)} members failed. The same command tries only those again.")
@@ -134,7 +137,9 @@ def _report(table: pd.DataFrame, metric: str | None, root: Path, parent: trackin
         with replacing(files[1]) as temporary:
             ranking.plot(table, metric).savefig(temporary, dpi=120)
     terminal.say()
-    terminal.table(table.drop(columns="error", errors="ignore"))
+    terminal.table(
+        table.drop(columns="error", errors="ignore").astype(dict.fromkeys(table.select_dtypes("Int64"), float))
+    )
     terminal.say()
     for title, error in table.reindex(columns=["member", "error"]).dropna().itertuples(index=False):
         terminal.line("Failed", f"{title}: {error}")

@@ -5,6 +5,7 @@ Workers get data and return results. They need no server, password or shared fol
 
 import multiprocessing
 import os
+import pickle
 import queue
 import signal
 import warnings
@@ -117,11 +118,13 @@ class Cluster(Workers):
         self.slots = compute.workers or max(1, sum(worker["nthreads"] for worker in workers))
 
     def call(self, function: Callable[..., R], config: Config, *arguments: Any) -> R:
+        import cloudpickle
         import distributed
 
         resources = {"GPU": 1} if self._has_gpu and config.compute.device != "cpu" else None
+        work = cloudpickle.dumps(partial(function, config, *arguments))  # or the scheduler would import PyTorch
         try:
-            return self._client.submit(partial(function, config, *arguments), pure=False, resources=resources).result()
+            return self._client.submit(lambda: pickle.loads(work)(), pure=False, resources=resources).result()
         except distributed.KilledWorker:
             raise Failure("Every Dask worker that took this member died. It may need more memory.") from None
         except (CancelledError, OSError, RuntimeError):

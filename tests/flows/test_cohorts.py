@@ -6,7 +6,8 @@ import shlex
 import pandas as pd
 import pytest
 
-from leaspy_lib import load
+from leaspy_lib import Data, load
+from leaspy_lib.models import LogisticModel
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +29,7 @@ pytestmark = pytest.mark.slow
 )
 def test_raw_files_need_only_configuration(site, up, raw_cohorts, file, settings, subjects, table, column):
     name, path = file.removesuffix(".csv"), shlex.quote(str(raw_cohorts / file))
-    run = site.run(f"run {settings} data.path={path} name={name} output={name} {site.QUICK}")
+    run = site.run(f"run {settings} data.path={path} name={name} output={name} report=false evaluation=none")
     assert run.err == ""
     assert json.loads((site.work / name / "metrics.json").read_text())["n_subjects"] == subjects
     site.call(f"predict models:/{name}@champion {path} --horizon 1,3 --output {name}.csv")
@@ -38,12 +39,11 @@ def test_raw_files_need_only_configuration(site, up, raw_cohorts, file, settings
     assert pd.read_csv(site.work / f"{name}_{table}.csv")[column].notna().all()
 
 
-def test_studies_run_from_a_registered_model(site, up):
-    site.run(f"run {site.cohort()} evaluation=none report=false name=truth")
-    recovery = site.start("recovery models:/truth@champion study.n_subjects=40 study.replicates=3 output=studies")
-    trial = site.run(
-        "trial models:/truth/1 study.sample_sizes=[10,400] study.trials=300 study.slowing=0.5 output=studies"
-    )
+def test_studies_run_from_a_model_file(site, up):
+    site.cohort()
+    LogisticModel().fit(Data.read(site.work / "visits.csv")).save(site.work / "truth.json")
+    recovery = site.start("recovery truth.json study.n_subjects=40 study.replicates=3 output=studies")
+    trial = site.run("trial truth.json study.sample_sizes=[10,400] study.trials=300 study.slowing=0.5 output=studies")
     assert recovery.ends().err + trial.err == ""
     recovered = pd.read_csv(site.work / "studies/recovery.csv", index_col="parameter")
     assert recovered.loc["tau_mean", "fits"] == 3

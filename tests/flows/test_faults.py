@@ -36,7 +36,7 @@ def test_four_commands_share_an_empty_home(empty_site):
     assert len(list(site.work.glob("results/together/*/model.json"))) == 4
     assert not site.processes()
 
-    killed = site.start(f"{line} algorithm.n_iter=1000000")
+    killed = site.start(f"{line} algorithm.n_iter=50000")
     killed.expect("^fit")
     assert len(site.processes()) == 2
     killed.stop(signal.SIGKILL)

@@ -4,6 +4,11 @@ import signal
 import pandas as pd
 import pytest
 
+from leaspy_flows.config import compose
+from leaspy_flows.schema import Config
+from leaspy_flows.workers import Cluster
+from leaspy_lib.errors import InputError
+
 pytestmark = pytest.mark.slow
 GRID = "model.source_dimension=0,1 seed=0,1,2"
 
@@ -56,7 +61,7 @@ def test_a_sweep_ranks_its_members_and_registers_the_best(site, local):
 
 
 def test_dask_gives_the_same_numbers_though_a_worker_is_killed(site, line, local):
-    pytest.importorskip("distributed")
+    distributed = pytest.importorskip("distributed")
     address = f"tcp://127.0.0.1:{site.free_port()}"
     on_loopback = "--no-dashboard --dashboard-address 127.0.0.1:0"
     scheduler = site.tool(f"distributed.cli.dask_scheduler --host {address} {on_loopback}")
@@ -65,9 +70,7 @@ def test_dask_gives_the_same_numbers_though_a_worker_is_killed(site, line, local
     for each in (doomed, spared):
         each.expect("Registered to")
 
-    from distributed import Client
-
-    with Client(address, set_as_default=False) as client:
+    with distributed.Client(address, set_as_default=False) as client:
         sweep = site.start(f"{line} {GRID} name=dask output=dask compute.scheduler={address}")
         sweep.expect("^done")
         site.wait_for(lambda: len(client.processing()) == 2 and all(client.processing().values()))
@@ -78,21 +81,11 @@ def test_dask_gives_the_same_numbers_though_a_worker_is_killed(site, line, local
         assert sorted(parameters(site.work / "local").values()) == sorted(parameters(site.work / "dask").values())
         assert children(site, sweep.run_id) == ["FINISHED"] * 6
 
-        from leaspy_flows.config import compose
-        from leaspy_flows.schema import Config
-        from leaspy_flows.workers import Cluster
-        from leaspy_lib.errors import InputError
-
-        def where(config):
-            import distributed
-
-            return distributed.get_worker().name
-
         plain = site.tool(f"{worker} plain")
         plain.expect("Registered to")
         [config] = compose(Config, ["compute=gpu", f"compute.scheduler={address}"])
         cluster = Cluster(config.compute)
-        assert {cluster.call(where, config) for _ in range(6)} == {"spared"}
+        assert {cluster.call(lambda _: distributed.get_worker().name, config) for _ in range(6)} == {"spared"}
         cluster.close()
         spared.stop(signal.SIGKILL)
         site.wait_for(lambda: len(client.nthreads()) == 1)
@@ -116,7 +109,7 @@ def test_a_bad_member_or_a_dead_process_spares_the_others(site, line):
 
 
 def test_ctrl_c_stops_a_sweep_and_its_fits_at_once(site, line):
-    sweep = site.start(f"{line} seed=0,1,2 algorithm.n_iter=1000000 name=endless")
+    sweep = site.start(f"{line} seed=0,1,2 algorithm.n_iter=50000 name=endless")
     running = "select 1 from runs where status = 'RUNNING'"
     site.wait_for(lambda: len(site.query("mlflow", running)) >= 2)
     assert sweep.stop(signal.SIGINT).ends(130).err.startswith("Interrupted")
