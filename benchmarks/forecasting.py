@@ -79,14 +79,19 @@ def error_of_the_mode(model: ProgressionModel, data: Data) -> float:
 def forecasts(cohorts: int) -> Rows:
     """Later visits from the first two, on the model's scale: fitted to the whole cohort, and cross-validated."""
     for name, (sources, leaspy) in REAL.items():
-        data = clean(name)
         models: dict[str, Model] = {
             "Gaussian": LogisticModel(source_dimension=sources),
             "Student": LogisticModel(source_dimension=sources, obs_models="student"),
+            "age at first visit": LogisticModel(source_dimension=sources, covariates=["age_at_first_visit"]),
+            "one more source": LogisticModel(source_dimension=sources + 1),
+            "one more, Student": LogisticModel(source_dimension=sources + 1, obs_models="student"),
             "last value": ConstantModel(),
             "linear mixed": LMEModel(),
         }
+        if name == "pbc":
+            models["joint"] = JointModel(source_dimension=sources)
         for label, model in models.items():
+            data = clean("pbc-events" if label == "joint" else name)
             whole = losses(forecast_later_visits({label: model.fit(data)}, data, 2))
             held_out = losses(cross_validate(model, data).forecasts.query("method == 'model'"))
             row = {"cohort": name, "model": label, "mae": whole["mae"].mean(), "coverage": whole["coverage"].mean()}

@@ -1,7 +1,7 @@
 """Forecasts of later visits, and their errors, coverage and proper score beside the baselines'."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -93,16 +93,18 @@ def mean_losses(scored: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def paired_differences(scored: pd.DataFrame) -> pd.DataFrame:
-    """The model's mean loss minus each baseline's, with a 95% interval in which each subject counts once."""
-    groups = scored.groupby(["method", "ID"], observed=True, sort=False)
-    totals, counts = groups[["mae", "crps"]].sum(), np.asarray(groups.size()[MODEL])
-    by_method = {method: table.to_numpy() for method, table in totals.groupby("method", observed=True)}
-    own, n = by_method.pop(MODEL), len(counts)
-    rows: list[tuple] = []
-    for baseline, theirs in by_method.items():
-        difference = (own - theirs).sum(0) / counts.sum()
-        error = np.linalg.norm(own - theirs - np.outer(counts, difference), axis=0) / counts.sum()
-        reach = error * (stdtrit(n - 1, 0.975) * np.sqrt(n / (n - 1)) if n > 1 else np.nan)
-        rows += zip([baseline] * 2, totals, difference, difference - reach, difference + reach, strict=True)
-    table = pd.DataFrame(rows, columns=["baseline", "score", "difference", "lower", "upper"])
-    return table.set_index(["baseline", "score"])
+    """The model's mean loss minus each baseline's, with a 95% interval in which each subject counts once.
+
+    Every method has the same rows, in the same order.
+    """
+    rows_of = scored.groupby("method", observed=True).indices
+    own = rows_of.pop(MODEL)
+    subject, ids = pd.factorize(scored["ID"].take(own))
+    widening = stdtrit(len(ids) - 1, 0.975) * np.sqrt(len(ids) / (len(ids) - 1)) if len(ids) > 1 else np.nan
+    table = {}
+    for (baseline, theirs), score in product(rows_of.items(), ("mae", "crps")):
+        gaps = scored[score].to_numpy()[own] - scored[score].to_numpy()[theirs]
+        reach = widening * np.linalg.norm(np.bincount(subject, gaps - gaps.mean())) / len(gaps)
+        table[baseline, score] = gaps.mean(), gaps.mean() - reach, gaps.mean() + reach
+    index = pd.MultiIndex.from_tuples(table, names=["baseline", "score"])
+    return pd.DataFrame(list(table.values()), index, ["difference", "lower", "upper"])

@@ -28,6 +28,11 @@ def choose_window(data: Data, landmark: float | None, horizon: float | None) -> 
     if not all(0 <= value < np.inf for value in given) or (horizon is not None and horizon <= (landmark or 0)):
         raise InputError("landmark and horizon are both times since the first visit: give 0 ≤ landmark < horizon.")
     times, causes = follow_up(data)
+    if given and max(given) > times.max():
+        raise InputError(
+            f"Nobody is followed for {max(given):g} after the first visit, so risks cannot be scored there. "
+            "Lower landmark and horizon: they are times since the first visit, not ages."
+        )
     if landmark is None:
         event_times = times[(causes > 0) & (times > 0) & (times <= (horizon or np.inf))]
         landmark = rounded(min(np.quantile(event_times, 0.25), event_times.max() / 2)) if len(event_times) else 0.0
@@ -37,7 +42,7 @@ def choose_window(data: Data, landmark: float | None, horizon: float | None) -> 
             return None
         # Beyond the ninth decile of follow-up, too few remain in view to stand for the rest.
         horizon = float(min(np.quantile(event_times, 2 / 3), np.quantile(times[times > landmark], 0.9)))
-        horizon = landmark + rounded(horizon - landmark)
+        horizon = min(landmark + rounded(horizon - landmark), times.max())
     return float(landmark), round(float(horizon), DECIMALS)
 
 

@@ -56,7 +56,7 @@ def refits(model: ProgressionModel, cohorts: Iterable[Data], intervals: bool, **
     tables, refusal = {}, None
     for replicate, cohort in enumerate(cohorts):
         try:
-            refit = model.clone().fit(cohort, seed=replicate, progress_bar=False, **fit_options)
+            refit = model.clone(keep_reference=True).fit(cohort, seed=replicate, progress_bar=False, **fit_options)
         except InputError as error:
             refusal = error
             continue

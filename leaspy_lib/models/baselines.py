@@ -115,13 +115,13 @@ class ConstantModel(Baseline):
 
     def _carried(self, series: Series) -> np.ndarray:
         """After each value, the forecast and the age from which it is carried, shaped (values, 2)."""
-        pairs = pd.DataFrame({"value": series.values, "age": series.times})
-        so_far = pairs.groupby(series.subject)
-        if self.settings["prediction_type"] == "mean":
-            pairs = so_far.cumsum().div(so_far.cumcount() + 1, axis=0)
-        elif self.settings["prediction_type"] == "max":
-            pairs = so_far.cummax()
-        return pairs.to_numpy()
+        pairs = np.column_stack([series.values, series.times])
+        if self.settings["prediction_type"] == "last":
+            return pairs
+        so_far = pd.DataFrame(pairs).groupby(series.subject)
+        if self.settings["prediction_type"] == "max":
+            return so_far.cummax().to_numpy()
+        return so_far.cumsum().div(so_far.cumcount() + 1, axis=0).to_numpy()
 
     def _fit_outcome(self, series: Series) -> tuple[list[float], bool]:
         from scipy.optimize import nnls

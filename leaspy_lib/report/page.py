@@ -96,5 +96,6 @@ def _against(evaluation: Evaluation, baseline: str) -> str:
     difference, lower, upper = evaluation.differences.xs((baseline, "mae")).to_numpy(float)
     if not (lower > 0 or upper < 0):
         return f"not clearly different from that of {RIVALS[baseline]}"
-    change = difference / evaluation.overall["mae"][baseline] if evaluation.overall["mae"][baseline] else float("inf")
-    return f"{abs(change):.0%} {'lower' if change < 0 else 'higher'} than that of {RIVALS[baseline]}"
+    theirs = evaluation.overall["mae"][baseline]
+    size = f"{abs(difference) / theirs:.0%} " if theirs else ""
+    return f"{size}{'lower' if difference < 0 else 'higher'} than that of {RIVALS[baseline]}"

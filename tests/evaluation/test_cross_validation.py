@@ -143,7 +143,7 @@ def test_default_window_holds_events_and_scores_them(joint_cohort):
     assert evaluation.metrics["brier"] < evaluation.metrics["brier_null"]
 
 
-@pytest.mark.parametrize(("landmark", "horizon"), [(5, 3), (-1, None), (None, 0), (np.nan, 2)])
+@pytest.mark.parametrize(("landmark", "horizon"), [(5, 3), (-1, None), (None, 0), (np.nan, 2), (70, None), (1, 50)])
 def test_impossible_windows_are_refused(joint_cohort, landmark, horizon):
     with pytest.raises(InputError, match="since the first visit"):
         choose_window(joint_cohort, landmark, horizon)

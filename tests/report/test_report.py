@@ -61,7 +61,14 @@ def test_the_report_of_a_model_with_every_part(model, data, tmp_path):
     assert found.tags.count("img") == len(figures) + 1  # sample subjects stay in the page
     assert all(address.startswith(("data:image/png", "#")) for address in found.addresses)
     assert not {"script", "b", "link"} & set(found.tags)
-    for expected in (ODD, model.verdict, "visits with no observed outcome", *model.notes, *evaluation.notes):
+    for expected in (
+        ODD,
+        "with sex = F",
+        model.verdict,
+        "visits with no observed outcome",
+        *model.notes,
+        *evaluation.notes,
+    ):
         assert expected in found.text
     assert all(row in found.text for row in model.summary().index)
     assert number(evaluation.errors["mae"][ODD, "lme"]) in found.text

@@ -105,3 +105,10 @@ def test_studies_need_a_fitted_progression_model():
     for model in (LogisticModel(), LMEModel()):
         with pytest.raises(InputError, match="needs a"):
             recovery_study(model)
+
+
+def test_refits_describe_the_same_reference_subject_as_the_truth():
+    parameters = PARAMETERS | {"tau_effects": [1.0]}
+    model = LogisticModel.from_parameters(parameters, ["score"], covariates={"tau": ["dose"]})
+    doses = pd.DataFrame({"dose": np.linspace(4, 12, 300)})
+    assert abs(recovery_study(model, 300, replicates=3, covariates=doses)["bias"]["tau_mean"]) < 4  # 8 if recentred

@@ -100,7 +100,7 @@ def timeline(model: ProgressionModel, data: Data, effects: pd.DataFrame | None =
     if len(order) > len(PALETTE):
         ax = name_rows(ax, course.columns[order])
         mesh = ax.pcolormesh(ages, np.arange(len(order)), scaled[order], cmap="cividis_r")
-        ax.figure.colorbar(mesh, ax=ax, label=label, aspect=40)
+        ax.figure.colorbar(mesh, ax=ax, label=label, aspect=40, fraction=0.25)
     else:
         ax = given_or_new(ax)
         lines = [ax.plot(ages, scaled[column], color=color(column))[0] for column in order]
@@ -127,9 +127,13 @@ def outcome_against_outcome(
             ax.plot(path[x], path[y], style, color=ORANGE, linewidth=1, label=f"Source at {'+' if shift > 0 else '−'}1")
         ax.set_title(f"Shifted along sources_{source}", fontsize=9.5)
     path = _course(model, ages)
-    ax.plot(path[x], path[y], "o-", color=BLUE, markersize=4, markevery=33, label="Average subject")
-    for age, *point in zip(ages[::33], path[x].iloc[::33], path[y].iloc[::33], strict=True):
-        ax.annotate(f"{age:.{0 if np.ptp(ages) > 8 else 1}f}", tuple(point), (5, 5), textcoords="offset points", size=8)
+    points = path[[x, y]].to_numpy()
+    travelled = (np.abs(points - points[0]) / np.ptp(points, axis=0).clip(1e-300)).sum(1)
+    marks = np.searchsorted(travelled, np.array([0.05, 0.35, 0.65, 0.9]) * travelled[-1]).tolist()
+    ax.plot(*points.T, "o-", color=BLUE, markersize=4, markevery=marks, label="Average subject")
+    for mark in marks:
+        label = f"{ages[mark]:.{0 if np.ptp(ages) > 8 else 1}f}"
+        ax.annotate(label, tuple(points[mark]), (5, 5), textcoords="offset points", size=8)
     ax.set(xlabel=literal(x, 34, lines=1), ylabel=literal(y))
     return legend(ax)
 
