@@ -26,11 +26,10 @@ class Space:
         self.structure = structure
         labels = _labels(structure)
         self._shapes = [table.shape[1:] for table in labels.all()]
-        kept, index = _flat(labels)[0].unique(return_inverse=True)
-        self._index = index.to(device)  # 0 stands for a fixed zero
-        self._shares = (1 / index.bincount(minlength=len(kept)).double())[index].to(device)
+        kept, self._entries = _flat(labels)[0].unique(return_inverse=True)  # 0 stands for a fixed zero
+        self._index = self._entries.to(device)
         self.size = len(kept) - 1
-        self.steps = self._pooled(_flat(_steps(structure, cohort)).to(device))[0]
+        self.steps = self._pooled(_steps(structure, cohort))[0]
 
     def population(self, theta: Tensor) -> Population:
         pieces = pad(theta, (1, 0))[:, self._index].split([shape.numel() for shape in self._shapes], 1)
@@ -49,10 +48,10 @@ class Space:
         return self.structure.population(Tables(lines, effects, log_weights, events, noise))
 
     def theta(self, tables: Tables) -> Tensor:
-        """The inverse of `population`; tied entries that differ are averaged."""
+        """The inverse of `population`, from tables on the CPU; tied entries that differ are averaged."""
         lines = torch.cat([tables.lines[..., :1].log(), tables.lines[..., 1:]], 2)
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
-        return self._pooled(_flat(tables._replace(lines=lines, noise=noise)).to(self._index.device))
+        return self._pooled(tables._replace(lines=lines, noise=noise))
 
     def neighbours(self, theta: Tensor, nudge: float = NUDGE) -> Tensor:
         """Each run's θ, followed by θ nudged along each entry in turn: (R × (1 + size), size)."""
@@ -63,9 +62,10 @@ class Space:
         values = values.unflatten(0, (-1, 1 + self.size))
         return (values[:, 1:] - values[:, :1]) / nudge
 
-    def _pooled(self, flat: Tensor) -> Tensor:
-        weighted, index = (flat * self._shares).cpu(), self._index.cpu()  # on a GPU, the order of the sum is not fixed
-        return weighted.new_zeros(len(flat), 1 + self.size).index_add(1, index, weighted)[:, 1:].to(flat.device)
+    def _pooled(self, tables: Tables) -> Tensor:
+        flat = _flat(tables)
+        sums = flat.new_zeros(len(flat), 1 + self.size).index_add(1, self._entries, flat)
+        return (sums / self._entries.bincount())[:, 1:].to(self._index.device)
 
 
 def _flat(tables: Tables) -> Tensor:

@@ -19,7 +19,7 @@ from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.covariates import Covariate, targets_by_name
 from leaspy_lib.models.fitting import Training, notes_on, train
 from leaspy_lib.models.individuals import posterior_means
-from leaspy_lib.models.parameters import checked, tabled
+from leaspy_lib.models.parameters import canonical, centred, checked, named, tabled
 from leaspy_lib.models.planning import laws_by_outcome, plan, top_levels
 from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device
 from leaspy_lib.models.simulation import VisitDesign
@@ -112,6 +112,17 @@ class FittedModel(Model):
             "nb_events": n_events,
         }
         model.verdict = "Not fitted here: its parameters were given."
+        return model
+
+    def canonical(self) -> Self:
+        """The same law of the data, with effects centred and sources rotated as a fit reports them.
+
+        Compare refits with this when a model was given or imported. Its individual parameters are not the original's.
+        """
+        values = named(self.blueprint, canonical(centred(tabled(self.blueprint, self._parameters))))
+        model = self.clone().to(self.device)
+        model._adopt(self.blueprint, {name: value[0].numpy() for name, value in values.items()}, self.visit_design)
+        model.verdict = self.verdict
         return model
 
     def to(self, device: str | torch.device) -> Self:
@@ -235,7 +246,7 @@ class FittedModel(Model):
     def _as_start_for(self, blueprint: Blueprint) -> dict[str, np.ndarray]:
         if list(self.outcomes) != list(blueprint.outcomes):
             raise InputError("The model given as `start` must have the same outcomes, in the same order.")
-        return checked(blueprint, self.parameters)
+        return checked(blueprint, self.canonical().parameters)
 
     def _prepared(self, data: Data) -> Data:
         data = super()._prepared(data)

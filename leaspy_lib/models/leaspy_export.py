@@ -1,27 +1,39 @@
-"""Writing a model in the format of Leaspy 2."""
+"""Writing a model and individual parameters in the formats of Leaspy 2."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from leaspy_lib.data import write_csv
 from leaspy_lib.errors import InputError
 from leaspy_lib.files import replacing
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.individuals import effect_names, effects_of
 from leaspy_lib.parts.curves import Linear, Logistic
 
 
-def xi_shift(blueprint: Blueprint, parameters: dict[str, np.ndarray]) -> float:
-    """What Leaspy's ξ has more than ours: its shared-speed curve has rate 1, and keeps the rate in ξ."""
-    g = parameters["g"][0]
-    return float(np.log(parameters["v0"][0] * (1 + g) ** 2 / g)) if blueprint.shared_speed else 0.0
+def write_individuals(
+    path: Path, blueprint: Blueprint, parameters: dict[str, np.ndarray], effects: pd.DataFrame
+) -> None:
+    ids, values = effects_of(effects, blueprint.n_sources)
+    table = pd.DataFrame(values, ids, effect_names(blueprint.n_sources))
+    table["xi"] += _xi_shift(blueprint, parameters)
+    if _needs_idle_source(blueprint):
+        table["sources_0"] = 0.0
+    write_csv(table[["tau", "xi", *table.columns[2:]]], path)
 
 
-def write(path: Path, blueprint: Blueprint, parameters: dict[str, np.ndarray]) -> None:
+def write_model(path: Path, blueprint: Blueprint, parameters: dict[str, np.ndarray]) -> None:
     name, law = _name(blueprint), next(iter(blueprint.laws.values()))
-    shift, g = xi_shift(blueprint, parameters), parameters["g"]
+    if _needs_idle_source(blueprint):
+        idle = {"mixing_matrix": np.zeros((1, len(blueprint.outcomes))), "zeta": np.zeros((1, blueprint.n_events))}
+        blueprint, parameters = replace(blueprint, n_sources=1), parameters | idle
+    shift, g = _xi_shift(blueprint, parameters), parameters["g"]
     values = {key: parameters[key] for key in ("tau_mean", "tau_std", "xi_std")}
     if blueprint.shared_speed:
         values |= {
@@ -57,6 +69,18 @@ def write(path: Path, blueprint: Blueprint, parameters: dict[str, np.ndarray]) -
         temporary.write_text(json.dumps(document, indent=2, allow_nan=False), encoding="utf-8")
 
 
+def _xi_shift(blueprint: Blueprint, parameters: dict[str, np.ndarray]) -> float:
+    """What Leaspy's ξ has more than ours: its shared-speed curve has rate 1, and keeps the rate in ξ."""
+    g = parameters["g"][0]
+    return float(np.log(parameters["v0"][0] * (1 + g) ** 2 / g)) if blueprint.shared_speed else 0.0
+
+
+def _needs_idle_source(blueprint: Blueprint) -> bool:
+    """Without a source, Leaspy's joint model takes only shared noise. One that moves nothing lifts that limit."""
+    several = len(blueprint.outcomes) > 1 and "gaussian-scalar" not in blueprint.laws.values()
+    return several and blueprint.n_events > 0 and blueprint.n_sources == 0
+
+
 def _name(blueprint: Blueprint) -> str:
     """Leaspy's name for the model, or an error that says what Leaspy lacks."""
     kinds = {
@@ -72,6 +96,7 @@ def _name(blueprint: Blueprint) -> str:
         "Student or ordinal noise": bool(laws & {"student", "ordinal"}),
         "different noise laws in one model": len(laws) > 1,
         "Bernoulli noise on a linear curve": kinds["linear"] and "bernoulli" in laws,
+        "events with one Bernoulli outcome": kinds["joint"] and list(blueprint.laws.values()) == ["bernoulli"],
         f"a model that is both {' and '.join(chosen)}": len(chosen) > 1,
     }
     if reasons := [reason for reason, applies in lacks.items() if applies]:

@@ -32,6 +32,19 @@ def canonical(tables: Tables) -> Tables:
     return Tables(lines, effects, tables.log_weights.gather(1, order), events, tables.noise)
 
 
+def centred(tables: Tables) -> Tables:
+    """The same model with ξ and the sources averaging zero, as every fit has them."""
+    lines, effects, events = tables.lines.clone(), tables.effects.clone(), tables.events.clone()
+    means = tables.log_weights.exp()[:, None] @ effects[..., MEAN]
+    means[..., TAU] = 0
+    effects[..., MEAN] -= means
+    lines[..., -1] += (lines[..., 1:-1] * means[..., SOURCES]).sum(2)
+    lines[..., 0] *= means[..., XI].exp()
+    shift = (events[..., 2 : lines.shape[2]] * means[..., SOURCES]).sum(2)
+    events[..., LOG_NU] -= means[..., XI] + shift / events[..., LOG_RHO].exp()
+    return tables._replace(lines=lines, effects=effects, events=events)
+
+
 def named(blueprint: Blueprint, tables: Tables) -> dict[str, Tensor]:
     """Every run's parameters, with outcomes in the user's order. A noise parameter that does not apply is 0."""
     curve, size, order = blueprint.curve, tables.lines.shape[2], torch.from_numpy(blueprint.user_order)

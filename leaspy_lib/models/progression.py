@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from leaspy_lib.data import Data, write_csv
+from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models import individuals, leaspy_export, prediction, simulation
 from leaspy_lib.models.base import interval_probabilities
@@ -201,14 +201,11 @@ class ProgressionModel(FittedModel):
 
     def export_leaspy(self, path: str | Path) -> None:
         """Write a file that Leaspy 2.1 loads. Leaspy works on the model's scale, and knows nothing of own units."""
-        leaspy_export.write(Path(path), self.blueprint, self.parameters)
+        leaspy_export.write_model(Path(path), self.blueprint, self.parameters)
 
     def export_individual_parameters(self, effects: pd.DataFrame, path: str | Path) -> None:
         """Write them in Leaspy's CSV layout, to go with the file from `export_leaspy`."""
-        ids, values = individuals.effects_of(effects, self.n_sources)
-        table = pd.DataFrame(values, ids, individuals.effect_names(self.n_sources))
-        table["xi"] += leaspy_export.xi_shift(self.blueprint, self.parameters)
-        write_csv(table[["tau", "xi", *table.columns[2:]]], path)
+        leaspy_export.write_individuals(Path(path), self.blueprint, self.parameters, effects)
 
     @torch.inference_mode()
     def _quantiles(self, data: Data, table: pd.DataFrame, probabilities: Sequence[float], noisy: bool) -> np.ndarray:

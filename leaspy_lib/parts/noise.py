@@ -92,7 +92,7 @@ class Gaussian(Additive):
     ) -> list[Tensor]:
         residual, position, scale = self._residuals(link, values, observed, table)
         by_link = self.curve.derivative(position).mul_(scale).mul_(residual) if derivatives else None
-        count, squares = observed.sum(1), residual.mul_(residual).sum(VISITS)
+        count, squares = observed.sum(1), residual.square_().sum(VISITS)
         log_density = torch.add(count * (-HALF_LOG_2PI - table[..., None]).to(link.dtype), squares, alpha=-0.5)
         return [log_density] if by_link is None else [log_density, by_link, (squares - count)[:, :, None]]
 

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from benchmarks.truths import CASES, truth
+from leaspy_lib import InputError
+from leaspy_lib.estimation.space import Space
+from leaspy_lib.estimation.step import init, step
+from leaspy_lib.models.parameters import tabled
+from leaspy_lib.models.settings import choose_device
+from leaspy_lib.parts.blocks import pack
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def ready(case, device):
+    true = truth(case)
+    cohort = true.blueprint.cohort(true.simulate(30, seed=0).data)
+    theta = Space(true.blueprint.structure, cohort, torch.device("cpu")).theta(tabled(true.blueprint, true.parameters))
+    return Space(true.blueprint.structure, cohort, device), theta.to(device), list(pack(cohort, device, torch.float32))
+
+
+@pytest.mark.parametrize("case", ["student", "everything"])
+def test_an_iteration_stays_on_its_device_and_reads_no_value(case):
+    """Meta tensors have no values to read, and refuse to mix with tensors on the CPU."""
+    space, theta, blocks = ready(case, torch.device("meta"))
+    state = step(space, init(space, theta, blocks, None, climbs=0), blocks, None, 7, calm=True)
+    assert state.theta.is_meta and state.chains[0].is_meta
+
+
+@needs_gpu
+@pytest.mark.parametrize("case", CASES)
+def test_an_iteration_never_waits_for_the_gpu(case):
+    space, theta, blocks = ready(case, torch.device("cuda"))
+    generator = torch.Generator("cuda").manual_seed(0)
+    state = step(space, init(space, theta, blocks, generator), blocks, generator, 7, calm=False)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        state = step(space, state, blocks, generator, 7, calm=False)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert state.log_likelihood.isfinite().all()
+
+
+def test_auto_takes_the_gpu_only_for_large_cohorts_and_a_missing_one_is_refused():
+    assert choose_device("auto", 1000).type == "cpu"
+    assert choose_device("auto", 10**8).type == ("cuda" if torch.cuda.is_available() else "cpu")
+    with pytest.raises(InputError, match="no such GPU"):
+        choose_device("cuda:99")

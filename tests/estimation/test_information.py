@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from benchmarks.truths import Case, truth
+from leaspy_lib import VisitDesign
+from leaspy_lib.estimation.information import observed_information
+from leaspy_lib.estimation.posterior import proposal, weigh
+from leaspy_lib.estimation.sampler import shifted
+from leaspy_lib.models import LinearModel, LogisticModel
+from leaspy_lib.parts.blocks import pack
+
+
+@pytest.mark.parametrize("case", ["student", "everything"])
+def test_it_is_the_curvature_of_the_likelihood(case):
+    """Along its own weakest, middle and strongest directions, by differences of the likelihood itself."""
+    true = truth(case)
+    training = true.clone().fit(true.simulate(200, seed=0).data)._training
+    space, theta = training.fit.space, training.fit.window.theta
+    (block,) = pack(training.cohort, theta.device, torch.float64)
+    shift = torch.rand(
+        1, space.structure.n_effects, 200, generator=torch.Generator().manual_seed(0), dtype=torch.float64
+    )
+
+    def log_likelihood(point):
+        population = space.population(point)
+        return weigh(population, block, proposal(population, block), shifted(shift, 1021))[1].sum()
+
+    strengths, axes = torch.linalg.eigh(observed_information(space, theta, training.cohort, seed=0))
+    weakest, top = space.size - space.structure.n_parameters, log_likelihood(theta)
+    for index in (weakest + 2, space.size // 2, -1):
+        move = 0.5 * axes[:, index] / strengths[index].sqrt() * space.steps
+        assert (2 * top - log_likelihood(theta + move) - log_likelihood(theta - move)) / 0.25 == pytest.approx(
+            1, abs=0.2
+        )
+
+
+def test_intervals_cover_and_the_check_fails_on_narrowed_ones():
+    true = truth(Case(LogisticModel, 2, 1))
+    covered = {1.0: [], 0.6: []}
+    for seed in range(25):
+        summary = true.clone().fit(true.simulate(80, seed=seed).data).summary()
+        for width, hits in covered.items():
+            lower, upper = (
+                summary["estimate"] + width * (summary[end] - summary["estimate"]) for end in ("lower", "upper")
+            )
+            hits.append(true.estimates().between(lower, upper).drop(summary.filter(like="mixing", axis=0).index).mean())
+    # Rows of one cohort are correlated, so the error comes from the spread between cohorts.
+    assert stats.ttest_1samp(covered[1.0], 0.95).pvalue > 0.005
+    assert stats.ttest_1samp(covered[0.6], 0.95).pvalue < 0.005
+
+
+def test_what_the_data_leave_open_is_said_to_be_not_identified():
+    """With one speed for everyone, moving the reference point along a line changes nothing."""
+    true = truth(Case(LinearModel, 1, 0, {"xi_std": 1e-4}))
+    summary = true.clone().fit(true.simulate(150, seed=0, visits=VisitDesign(4)).data).summary()
+    assert (summary.loc[["tau_mean", "g[y0]"], "note"] == "not identified").all()
+    assert summary.loc["tau_mean", ["std_error", "lower", "upper"]].isna().all()
+    assert summary.loc["noise_std[y0]", "std_error"] == pytest.approx(0.05 / np.sqrt(2 * 450), rel=0.15)
