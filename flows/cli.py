@@ -1,5 +1,6 @@
 """The `leaspy-flow` command: its arguments, and how it ends."""
 
+import os
 import signal
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -120,6 +121,9 @@ def main(words: Sequence[str] | None = None) -> None:
         from . import commands
 
         getattr(commands, "study" if arguments.command in ("recovery", "trial") else arguments.command)(arguments)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (InputError, Failure, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

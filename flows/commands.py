@@ -1,6 +1,5 @@
 """What each command does. Heavy imports wait until the configuration has been checked."""
 
-import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
@@ -11,9 +10,9 @@ from typing import Any
 
 from leaspy_lib.errors import InputError
 
-from . import leases, server, terminal
+from . import server, terminal
 from .config import compose, to_yaml
-from .failures import Failure, missing_extra
+from .failures import missing_extra
 from .schema import Config, Reading, Recovery, Sweep, Trial
 
 PREFECT_PORT = 4200
@@ -170,18 +169,6 @@ def worker(arguments: Namespace) -> None:
 
 def up(arguments: Namespace) -> None:
     with suppress(KeyboardInterrupt), server.prefect_api(arguments.prefect_port) as lease:
-        from . import dashboard, orchestration, tracking
+        from . import dashboard
 
-        with tracking.reaching():
-            tracking.client()
-        with orchestration.connected(), server.listen(arguments.mlflow_port) as listener:
-            terminal.line("Prefect", os.environ["PREFECT_API_URL"].removesuffix("/api") if lease else "your own server")
-            if lease:
-                terminal.line("", f"Its password is in {server.password_file()}")
-            if (tracking.own_store() or "").startswith("http"):
-                terminal.line("MLflow", "your own server")
-            else:
-                terminal.line("MLflow", f"http://{server.HOST}:{listener.getsockname()[1]}")
-            terminal.say("Stop with Ctrl-C.")
-            dashboard.serve(tracking.store_uri(), listener, lambda: lease is None or leases.is_held(lease))
-            raise Failure(f"Prefect's server stopped. Its log is {server.log_file()}.")
+        dashboard.serve(lease, arguments.mlflow_port)

@@ -59,7 +59,7 @@ def connected() -> Iterator[SyncPrefectClient]:
     """A client, once the runs of killed processes are closed. Flows called in the block get this process's mark."""
     try:
         with prefect.get_client(sync_client=True) as client, prefect.tags(*_marks()):
-            _close_orphans(client)
+            close_orphans(client)
             yield client
     except httpx.HTTPError as error:
         private = f"Its log is {server.log_file()}." if server.is_private() else "Check PREFECT_API_URL."
@@ -83,7 +83,7 @@ def _marks() -> list[str]:
     return [home.token("id"), leases.owner()]
 
 
-def _close_orphans(client: SyncPrefectClient) -> None:
+def close_orphans(client: SyncPrefectClient) -> None:
     mine = FlowRunFilter.model_validate({"state": UNFINISHED, "tags": {"all_": [home.token("id")]}})
     for run in pages(client.read_flow_runs, flow_run_filter=mine):
         if any(map(leases.has_died, run.tags)):

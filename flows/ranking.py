@@ -17,7 +17,8 @@ PLOTTED = 40
 def rank(titles: list[str], outcomes: list[Record | str]) -> tuple[pd.DataFrame, str | None]:
     """One row for each member, by its position, and the metric that ranks them. A failed member has its message.
 
-    Ranks start again in each group of members that the metric can compare. Fits that did not converge come last.
+    Ranks start again in each group of members that the metric can compare. Fits that did not converge come last,
+    and BIC decides between seeds, which share one cross-validation.
     """
     records = [each for each in outcomes if isinstance(each, Record)]
     metric = next((name for name in PREFERRED if any(name in record.comparable for record in records)), None)
@@ -34,7 +35,7 @@ def rank(titles: list[str], outcomes: list[Record | str]) -> tuple[pd.DataFrame,
         rows.append(row | {name: outcome.metrics.get(name) for name in SHOWN} | {"run": outcome.run_id})
     table = pd.DataFrame(rows).astype({"group": "Int64"})
     if metric:
-        table = table.sort_values(["group", "status", metric], kind="stable")
+        table = table.sort_values(["group", "status", *PREFERRED[PREFERRED.index(metric) :]], kind="stable")
         table["rank"] = (table.groupby("group").cumcount() + 1).astype("Int64")
     return table.dropna(axis="columns", how="all"), metric
 

@@ -102,7 +102,8 @@ def _parent(plan: Sweep, key: str, label: str) -> tracking.Tracked:
     varied = {name: [changes[name] for changes in plan.changes] for name in plan.changes[0]}
     parent = tracking.Tracked(plan.base.name, label, plan.base.flat() | varied, {SWEEP: key})
     with tracking.reaching():
-        parent.run_id = next((run.info.run_id for run in tracking.find_runs([plan.base.name], {SWEEP: key})), None)
+        if earlier := next(tracking.find_runs([plan.base.name], {SWEEP: key}), None):
+            parent.resume(earlier.info.run_id)
     return parent
 
 

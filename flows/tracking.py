@@ -48,7 +48,10 @@ def reaching() -> Iterator[None]:
         yield
     except MlflowException as error:
         failure = Transient if error.error_code in TRANSIENT_CODES else Failure
-        raise failure(f"MLflow failed: {str(error).splitlines()[0][:400]}") from None
+        without_password = re.sub(r"://[^/\s]*@", "://", str(error).splitlines()[0])
+        raise failure(f"MLflow failed: {without_password[:400]}") from None
+    except BrokenPipeError:  # our own output was closed
+        raise
     except OSError as error:
         raise Transient(f"MLflow's files cannot be reached: {error}") from None
 
@@ -59,12 +62,16 @@ def client() -> MlflowClient:
     if not own_store():
         _create_store()
     store = MlflowClient(store_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or store_uri())
+    close_orphans(store)
+    return store
+
+
+def close_orphans(store: MlflowClient) -> None:
     experiments = [experiment.experiment_id for experiment in every(store.search_experiments)]
     mine = f"attributes.status = 'RUNNING' and tags.`{OWNER}` like '{home.token('id')}.%'"
     for run in list(every(store.search_runs, experiments, mine)):
         if leases.has_died(run.data.tags[OWNER]) and store.get_run(run.info.run_id).info.status == "RUNNING":
             store.set_terminated(run.info.run_id, "KILLED")
-    return store
 
 
 def _create_store() -> None:
@@ -130,11 +137,15 @@ def downloaded(run_id: str, artifact: str) -> Iterator[Path]:
         yield Path(client().download_artifacts(run_id, artifact, folder))
 
 
+def _params(settings: Mapping[str, Any]) -> list[Param]:
+    return [Param(name, text[:LONGEST_PARAMETER]) for name, text in as_text(settings).items()]
+
+
 class Tracked:
     """An MLflow run that ends with its `with` block. While the store is away, work goes on without it."""
 
     def __init__(self, experiment: str, title: str, settings: Mapping[str, Any], tags: Mapping[str, str]) -> None:
-        self.experiment, self.title, self.settings, self.tags = experiment, title, settings, dict(tags)
+        self.experiment, self.title, self.tags, self._unlogged = experiment, title, dict(tags), settings
         self.run_id: str | None = None
         self._is_open = False
 
@@ -147,23 +158,26 @@ class Tracked:
         with suppress(Failure):  # the next command closes it, once the store is back
             self.close("FAILED" if kind is None or issubclass(kind, Exception) else "KILLED")
 
+    def resume(self, run_id: str) -> None:
+        """Go on with an earlier run, which keeps the settings that it was logged with."""
+        self.run_id, self._unlogged = run_id, {}
+
     def open(self) -> str:
         from prefect.runtime import flow_run  # not above: the commands that only read need no Prefect
 
         with reaching():
-            if not self._is_open:
+            if self.run_id is None:
                 origin = {"prefect.flow_run": flow_run.id, "prefect.worker": os.environ.get("PREFECT__WORKER_NAME")}
                 tags = self.tags | as_text(origin) | {OWNER: leases.owner()}
-                if self.run_id:  # a sweep that is taken up again
-                    client().set_tag(self.run_id, OWNER, tags[OWNER])
-                    client().update_run(self.run_id, "RUNNING")
-                else:
-                    run = client().create_run(experiment_id(self.experiment), tags=tags, run_name=self.title)
-                    self.run_id = run.info.run_id
-                    self._is_open = True
-                    self.log(params=self.settings)
-                self._is_open = True
-        return str(self.run_id)
+                self.run_id = client().create_run(experiment_id(self.experiment), None, tags, self.title).info.run_id
+            elif not self._is_open:
+                client().set_tag(self.run_id, OWNER, leases.owner())
+                client().update_run(self.run_id, "RUNNING")
+            self._is_open = True
+            if self._unlogged:
+                client().log_batch(self.run_id, params=_params(self._unlogged))
+                self._unlogged = {}
+        return self.run_id
 
     def close(self, status: str = "FINISHED") -> None:
         if self._is_open:
@@ -172,21 +186,17 @@ class Tracked:
             self._is_open = False
 
     def log(
-        self,
-        params: Mapping[str, Any] | None = None,
-        metrics: Mapping[str, float] | None = None,
-        curves: Mapping[str, Mapping[int, float]] | None = None,
+        self, params: Mapping[str, Any], metrics: Mapping[str, float], curves: Mapping[str, Mapping[int, float]]
     ) -> None:
         now = int(time.time() * 1000)
-        series = {name: {0: value} for name, value in (metrics or {}).items()} | dict(curves or {})
+        series = {name: {0: value} for name, value in metrics.items()} | dict(curves)
         points = [
             Metric(re.sub(r"[^\w/-]+", "_", name).strip("_"), float(value), now, int(step))
             for name, values in series.items()
             for step, value in values.items()
         ]
-        texts = [Param(name, text[:LONGEST_PARAMETER]) for name, text in as_text(params or {}).items()]
         with reaching():
-            client().log_batch(self.open(), points, texts)
+            client().log_batch(self.open(), points, _params(params))
 
     def upload(self, *files: Path) -> None:
         with reaching():

@@ -150,7 +150,7 @@ def test_the_pyfunc_and_its_server_answer_as_the_library_does(site, visits, expe
 def test_reproduce_matches_exactly_and_names_what_has_changed(site, visits, run, monkeypatch):
     assert "values are identical" in site.call(f"reproduce {run.run_id}")
     visits[visits["Patient"] != visits["Patient"].iloc[0]].to_csv(site.work / "fewer.csv", index=False)
-    with pytest.raises(Failure, match="had 60 subjects .* now there are 59 "):
+    with pytest.raises(Failure, match=r"had 60 subjects .* now there are 59 "):
         site.call("reproduce models:/study/1 --data fewer.csv")
 
     from leaspy_flows import history, stages

@@ -38,6 +38,7 @@ def test_schedules_fire_on_their_own_workers_and_follow_the_data(site, up):
     create = f"schedule create {OFTEN} {site.cohort()} {site.QUICK}"
     site.run(f"{create} name=card compute=gpu seed=0,1")
     gpu.expect("Model +models:/card/1" if torch.cuda.is_available() else "Failed +This run asks for a GPU")
+    assert torch.cuda.is_available() or "ingest" not in gpu.out
     assert "no schedule" in site.run("schedule remove card").out
 
     assert re.search(r"nightly +run .* cpu +active", site.run(f"{create} name=nightly").out)
