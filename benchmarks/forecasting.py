@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from truths import truth
 
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation import cross_validate
@@ -23,45 +24,17 @@ from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses,
 from leaspy_lib.models import (
     ConstantModel,
     JointModel,
-    LinearModel,
     LMEModel,
     LogisticModel,
-    LogisticMultivariateMixtureModel,
     Model,
     ProgressionModel,
-    SharedSpeedLogisticModel,
 )
 from leaspy_lib.report import write_report
 from leaspy_lib.studies import trial_power
 
 Rows = Iterator[dict[str, Any]]
 REAL = {"paquid": (1, 0.1000), "pbc": (2, 0.0694)}  # sources, and the error of Leaspy's forecasts
-POPULATION = {
-    "g": [1.5, 2.0, 3.0],
-    "v0": [0.04, 0.03, 0.02],
-    "tau_mean": 70,
-    "tau_std": 6,
-    "xi_std": 0.5,
-    "noise_std": [0.04, 0.05, 0.03],
-    "mixing_matrix": [[0.06, -0.04, -0.02]],
-}
-
-
-def truths() -> dict[str, ProgressionModel]:
-    g = np.array(POPULATION["g"])
-    clusters = {"probs": [0.3, 0.7], "tau_mean": [60, 75], "tau_std": [3, 4], "xi_std": [0.4, 0.5]}
-    cases: dict[str, tuple[type[ProgressionModel], dict[str, Any], dict[str, Any]]] = {
-        "logistic": (LogisticModel, {}, {}),
-        "linear": (LinearModel, {}, {}),
-        "shared speed": (SharedSpeedLogisticModel, {"v0": 0.15 * g / (1 + g) ** 2}, {}),
-        "Student noise": (LogisticModel, {"noise_df": [4, 5, 6]}, {"obs_models": "student"}),
-        "joint": (JointModel, {"nu": [10, 14], "rho": [2, 1.5], "zeta": [[0.4, -0.3]]}, {}),
-        "mixture": (LogisticMultivariateMixtureModel, clusters, {}),
-    }
-    return {
-        name: kind.from_parameters(POPULATION | changes, ["a", "b", "c"], **settings)
-        for name, (kind, changes, settings) in cases.items()
-    }
+KINDS = ("logistic", "linear", "shared speed", "student", "covariates", "joint", "mixture", "ordinal")
 
 
 def clean(name: str) -> Data:
@@ -115,11 +88,11 @@ def risks(cohorts: int) -> Rows:
 
 def coverage(cohorts: int) -> Rows:
     """Fitted to 200 simulated subjects; 95% intervals for the later visits of 50 new ones, from their first two."""
-    for name, truth in truths().items():
-        shares, converged = [], 0
+    for name in KINDS:
+        true, shares, converged = truth(name), [], 0
         for seed in range(cohorts):
-            model = truth.clone().fit(truth.simulate(200, seed=2 * seed).data, seed=seed, progress_bar=False)
-            new = truth.simulate(50, seed=2 * seed + 1).data
+            model = true.clone().fit(true.simulate(200, seed=2 * seed).data, seed=seed, progress_bar=False)
+            new = true.simulate(50, seed=2 * seed + 1).data
             shares.append(losses(forecast_later_visits({name: model}, new, 2))["coverage"].mean())
             converged += model.converged
         error = pd.Series(shares).sem()
@@ -128,8 +101,8 @@ def coverage(cohorts: int) -> Rows:
 
 def trials(cohorts: int) -> Rows:
     """Rejections in 10,000 trials of a treatment that does nothing, by subjects per arm, with 10% dropout."""
-    for name, truth in truths().items():
-        table = trial_power(truth, slowing=0, sample_sizes=(25, 100, 400), dropout=0.1, trials=10_000)
+    for name in KINDS:
+        table = trial_power(truth(name), slowing=0, sample_sizes=(25, 100, 400), dropout=0.1, trials=10_000)
         yield {"model": name} | {f"{row.enrolment} {row.per_arm}": row.power for row in table.itertuples()}
 
 
@@ -140,10 +113,10 @@ def cost(cohorts: int) -> Rows:
         began = process_time()
         return work(*arguments), process_time() - began
 
-    truth = truths()["logistic"]
+    true = truth("logistic")
     for n_subjects in (50, 500, 10_000, 100_000):
-        data = truth.simulate(n_subjects).data
-        model, fit = seconds(truth.clone().fit, data)
+        data = true.simulate(n_subjects).data
+        model, fit = seconds(true.clone().fit, data)
         model.summary(), model.fit_metrics
         evaluation, evaluate = seconds(cross_validate, model, data)
         with TemporaryDirectory() as folder:

@@ -98,7 +98,7 @@ def paired_differences(scored: pd.DataFrame) -> pd.DataFrame:
     Every method has the same rows, in the same order.
     """
     rows_of = scored.groupby("method", observed=True).indices
-    own = rows_of.pop(MODEL)
+    own = np.asarray(rows_of.pop(MODEL))
     subject, ids = pd.factorize(scored["ID"].take(own))
     widening = stdtrit(len(ids) - 1, 0.975) * np.sqrt(len(ids) / (len(ids) - 1)) if len(ids) > 1 else np.nan
     table = {}

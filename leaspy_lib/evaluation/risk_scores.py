@@ -6,7 +6,6 @@ Censoring is taken to be independent of the risk. Intervals take the weights as 
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 Z95 = 1.959964
 MIN_GROUP_SIZE = 20
@@ -17,6 +16,8 @@ def censoring_weights(times: np.ndarray, causes: np.ndarray, horizon: float) -> 
 
     A weighted share of events is then the Aalen–Johansen estimate of the cumulative incidence.
     """
+    from scipy import stats
+
     lost = (causes == 0) & (times < horizon)
     # An event tied with a censoring came first.
     in_view_until = np.where(lost, times, np.nextafter(np.minimum(times, horizon), -np.inf))

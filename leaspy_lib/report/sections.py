@@ -64,7 +64,10 @@ def convergence(model: ProgressionModel) -> Iterator[Item]:
     # One trace for each kind of parameter: v0[MMSE] stands for every v0.
     names = model.traces.columns[~model.traces.columns.str.split("[").str[0].duplicated()]
     if len(model.traces):
-        caption = "Estimates by iteration, one of each kind. They should end flat, apart from noise."
+        caption = (
+            "The log-likelihood by iteration, which should end flat, and one parameter of each kind. Parameters go on "
+            "wandering with Monte Carlo noise, so the estimates average the last iterations."
+        )
         yield picture("convergence", caption, lambda name, ax: plots.trace(model, name, ax), list(names[:12]))
 
 

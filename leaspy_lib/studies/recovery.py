@@ -22,6 +22,7 @@ def recovery_study(
     `design` goes to `simulate`. Each refit starts from its own cohort alone. One that does not converge still counts.
     """
     require_progression(model, "A recovery study")
+    model = model.canonical()
     cohorts = (model.simulate(n_subjects=n_subjects, seed=each, **design).data for each in seeds(seed, replicates))
     fits, truth = refits(model, cohorts, intervals=True, device=device), model.estimates()
     true = truth.reindex(fits.index.get_level_values("parameter")).to_numpy()

@@ -131,9 +131,10 @@ def outcome_against_outcome(
     travelled = (np.abs(points - points[0]) / np.ptp(points, axis=0).clip(1e-300)).sum(1)
     marks = np.searchsorted(travelled, np.array([0.05, 0.35, 0.65, 0.9]) * travelled[-1]).tolist()
     ax.plot(*points.T, "o-", color=BLUE, markersize=4, markevery=marks, label="Average subject")
+    beside = (5, -9) if np.prod(points[-1] - points[0]) > 0 else (5, 4)
     for mark in marks:
         label = f"{ages[mark]:.{0 if np.ptp(ages) > 8 else 1}f}"
-        ax.annotate(label, tuple(points[mark]), (5, 5), textcoords="offset points", size=8)
+        ax.annotate(label, tuple(points[mark]), beside, textcoords="offset points", size=8)
     ax.set(xlabel=literal(x, 34, lines=1), ylabel=literal(y))
     return legend(ax)
 
