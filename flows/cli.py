@@ -113,8 +113,8 @@ def parse(words: Sequence[str] | None) -> Namespace:
 
 def main(words: Sequence[str] | None = None) -> None:
     arguments = parse(words)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     home.collect_garbage_rarely()
     try:
         home.prepare_environment()

@@ -116,7 +116,8 @@ class _Composer:
                     raise InputError(f"There is no setting {key!r} to remove.")
                 del node[child]
             elif key not in files:
-                OmegaConf.update(config, key, value, force_add=True)
+                merges = isinstance(value, dict) and isinstance(OmegaConf.select(config, key), DictConfig)
+                OmegaConf.update(config, key, value, merge=merges, force_add=True)
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
 
     def _files(self, choices: dict[str, Any]) -> DictConfig:

@@ -17,6 +17,7 @@ from .stages import Results
 
 MODEL = "model.json"
 REPORT = "report.html"
+AS_EXPERIMENT = {"defaults": [{"override /data": "file"}]}  # so that `experiment=config.yaml` repeats the run
 USUAL = [MODEL, REPORT, RECORD, "metrics.json", "config.yaml", "individual_parameters.csv", "simulated_cohort.csv"]
 
 
@@ -57,7 +58,7 @@ def _write(results: Results, folder: Path) -> None:
     record = results.record
     results.model.save(folder / MODEL)
     (folder / "metrics.json").write_text(json.dumps(record.metrics, indent=2))
-    (folder / "config.yaml").write_text(to_yaml(record.config.model_dump()), encoding="utf-8")
+    (folder / "config.yaml").write_text(to_yaml(AS_EXPERIMENT | record.config.model_dump()), encoding="utf-8")
     for name, table in (results.aggregates | results.individuals).items():
         write_csv(table, folder / f"{name}.csv")
     if results.report:

@@ -69,6 +69,14 @@ def test_written_settings_read_back(tmp_path_factory, name):
     assert (data.outcomes[0].name, data.time_column) == (name, f"{name}.")
 
 
+def test_a_mapping_merges_and_a_list_replaces():
+    assert len(one("data.outcomes={CDR:{best:0,worst:3}}").data.outcomes) == 5
+    assert len(one("data.outcomes=[MMSE]").data.outcomes) == 1
+    assert one("experiment=paquid_joint", "data.path=x", "model.covariates={xi:[CEP]}").model.covariates == {
+        "xi": ["CEP"]
+    }
+
+
 def test_overrides_reach_interpolations_and_remove_keys():
     config = one("name=study", "seed=0", "~data.outcomes.FAQ")
     assert config.folder("label") == Path.cwd() / "results/study/label"

@@ -11,7 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from leaspy_flows import history, stages
+from leaspy_flows.config import compose
 from leaspy_flows.failures import Failure
+from leaspy_flows.provenance import Record
+from leaspy_flows.schema import Config
 from leaspy_lib import Data, load
 from leaspy_lib.errors import InputError
 from leaspy_lib.examples import example_path
@@ -66,7 +70,7 @@ def test_the_output_is_whole(site, run):
     assert list(Data.read(results / "simulated_cohort.csv").outcomes) == [SCORE, "Volume"]
     assert {"log_likelihood", "bic", "scaled_mae"} <= json.loads((results / "metrics.json").read_text()).keys()
     assert SCORE in (results / "report.html").read_text()
-    assert "seed: 0" in (results / "config.yaml").read_text()
+    assert compose(Config, [f"experiment={results}/config.yaml"]) == [Record.read(results).config]
 
 
 def test_prefect_records_every_task(site, run):
@@ -152,8 +156,6 @@ def test_reproduce_matches_exactly_and_names_what_has_changed(site, visits, run,
     visits[visits["Patient"] != visits["Patient"].iloc[0]].to_csv(site.work / "fewer.csv", index=False)
     with pytest.raises(Failure, match=r"had 60 subjects .* now there are 59 "):
         site.call("reproduce models:/study/1 --data fewer.csv")
-
-    from leaspy_flows import history, stages
 
     now = history.environment() | {"torch": "99"}
     monkeypatch.setattr(history, "environment", lambda: now)

@@ -55,7 +55,7 @@ def test_schedules_fire_on_their_own_workers_and_follow_the_data(site, up):
     workers = site.query("mlflow", "select value from tags where key = 'prefect.worker' and value like 'cpu %'")
     assert len(workers) == 2
 
-    cpu.stop(signal.SIGINT).ends(0)
+    assert cpu.stop(signal.SIGTERM).ends(0).err == ""
     gpu.stop(signal.SIGKILL)
     assert up.stop(signal.SIGTERM).ends(0).err == ""
     site.wait_for(lambda: not site.processes())
