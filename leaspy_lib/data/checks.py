@@ -10,6 +10,7 @@ from leaspy_lib.data.problems import count, refuse
 # Noise strays outside the model's scale; other units and codes such as −99 lie much further out.
 PLAUSIBLE = (-0.5, 1.5)  # for nine values in ten
 POSSIBLE = (-5.0, 6.0)  # for every value, but for a heavy tail: one in a thousand, and no whole numbers
+SAMPLED_SUBJECTS = 20_000  # enough to tell an outcome's direction
 FALSE_ALARM = 1e-3  # the chance that some outcome is said to run backwards, in a cohort where none changes
 
 
@@ -44,9 +45,7 @@ def trend(subject: np.ndarray, times: np.ndarray, values: np.ndarray) -> Trend:
 
 def check_scale(data: Data) -> None:
     """Refuse undeclared outcomes that a curve between 0 and 1 cannot describe. It suits a single patient too."""
-    columns = zip(data.outcomes.items(), data.values.T, strict=True)
-    found = [_off_scale(name, column) for (name, outcome), column in columns if not outcome.declared]
-    refuse("These data do not suit the model", [problem for problem in found if problem])
+    refuse("These data do not suit the model", [found for name in data.outcomes if (found := _off_scale(data, name))])
 
 
 def check_fittable(data: Data, bounded: bool) -> None:
@@ -68,10 +67,10 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
             "Some visit or event times are codes such as −99 or 999, far from all other times. "
             'Correct them, or list them in `missing` and set incomplete="drop".'
         )
-    subject = data.subject_of_visit
-    for name, column in zip(data.outcomes, data.values.T, strict=True):
-        off_scale = bounded and not data.outcomes[name].declared and _off_scale(name, column)
-        if problem := _unchanging(data, name, column) or off_scale or _backwards(data, name, subject, column):
+    sample = data.take(np.arange(0, data.n_subjects, -(-data.n_subjects // SAMPLED_SUBJECTS)))
+    for name in data.outcomes:
+        unchanging = _unchanging(sample, name) and _unchanging(data, name)
+        if problem := unchanging or (bounded and _off_scale(data, name)) or _backwards(sample, name):
             problems.append(problem)
     for covariate, column in () if data.covariates is None else data.covariates.items():
         if (distinct := column.nunique()) < 2:
@@ -87,11 +86,18 @@ _DECLARE = "Declare its best and worst values in `outcomes`, as in Outcome(best=
 
 def _has_code(times: np.ndarray) -> bool:
     coded = np.isin(abs(times), [99, 999, 9999])
+    if not coded.any():
+        return False
     rest = times[~coded]
     return len(rest) >= 20 and bool((abs(times[coded] - rest.mean()) > max(3 * np.ptp(rest), 50)).any())
 
 
-def _unchanging(data: Data, name: str, column: np.ndarray) -> str | None:
+def _column(data: Data, name: str) -> np.ndarray:
+    return data.values[:, list(data.outcomes).index(name)]
+
+
+def _unchanging(data: Data, name: str) -> str | None:
+    column = _column(data, name)
     if np.isnan(column).all():
         return f"The outcome {name!r} is never observed. Leave it out of `outcomes`."
     low, high = (extreme.reduceat(column, data.starts[:-1]) for extreme in (np.fmin, np.fmax))
@@ -106,9 +112,9 @@ def _unchanging(data: Data, name: str, column: np.ndarray) -> str | None:
     return None
 
 
-def _backwards(data: Data, name: str, subject: np.ndarray, column: np.ndarray) -> str | None:
+def _backwards(data: Data, name: str) -> str | None:
     outcome = data.outcomes[name]
-    change = trend(subject, data.times, outcome.scale(column))
+    change = trend(data.subject_of_visit, data.times, outcome.scale(_column(data, name)))
     if not (change.slope < 0 and change.chance < FALSE_ALARM / len(data.outcomes)):
         return None
     best, worst = outcome.unscale([1, 0])
@@ -116,7 +122,11 @@ def _backwards(data: Data, name: str, subject: np.ndarray, column: np.ndarray) -
     return f"The outcome {name!r} {'falls' if best > worst else 'rises'} with time, against its direction. {remedy}"
 
 
-def _off_scale(name: str, column: np.ndarray) -> str | None:
+def _off_scale(data: Data, name: str) -> str | None:
+    low, high = (ends[list(data.outcomes).index(name)] for ends in data.extremes)
+    if data.outcomes[name].declared or not (low < PLAUSIBLE[0] or high > PLAUSIBLE[1]):
+        return None
+    column = _column(data, name)
     values = column[~np.isnan(column)]
     stray = values[(values < PLAUSIBLE[0]) | (values > PLAUSIBLE[1])]
     wild = stray[(stray < POSSIBLE[0]) | (stray > POSSIBLE[1])]

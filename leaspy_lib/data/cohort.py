@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -68,6 +69,14 @@ class Data:
     def last_times(self) -> np.ndarray:
         return self.times[self.starts[1:] - 1]
 
+    @cached_property
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each outcome's lowest and highest value; NaN if it is never observed."""
+        whole = self.n_visits // 256 * 256  # reducing long rows first is many times faster
+        wide, rest = self.values[:whole].reshape(-1, 256, len(self.outcomes)), self.values[whole:]
+        low, high = (f.reduce(np.vstack([f.reduce(wide, initial=np.nan), rest])) for f in (np.fmin, np.fmax))
+        return low, high
+
     def to_dataframe(self) -> pd.DataFrame:
         """One row per visit: ID, TIME, the outcomes in their own units, the event and the covariates."""
         subject = self.subject_of_visit
@@ -111,6 +120,8 @@ class Data:
 
     def select(self, outcomes: Mapping[str, Outcome], covariates: Sequence[str] = ()) -> Self:
         """What a model needs, by name and in its order. What is left with no observed value goes, and is counted."""
+        if list(outcomes.items()) == list(self.outcomes.items()) and not covariates:
+            return self if self.covariates is None else replace(self, covariates=None)
         problems: list[str] = []
         columns = [self._outcome(name, outcome, problems) for name, outcome in outcomes.items()]
         by_subject = {name: self._covariate(name, problems) for name in covariates}

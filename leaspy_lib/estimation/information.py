@@ -39,20 +39,24 @@ def observed_information(space: Space, theta: Tensor, cohort: Cohort, seed: int)
         population = space.population(theta)
         by_table = space.jacobian(space.population(space.neighbours(theta)).flat())[0]
         hessian = score = theta.new_zeros(())
-        for block in pack(cohort, device, torch.float64):
+        for exact in pack(cohort, device, torch.float64):
+            block = exact.single()
             # A large sample for the paths; then a small one, unbiased because it passes through a posterior draw.
             around = proposal(population, block)
-            shift = torch.rand(around.centre.shape, generator=generator, dtype=theta.dtype, device=device)
+            shift = torch.rand(around.centre.shape, generator=generator, device=device)
             points = shifted(shift, lattice_size(2.1 * size, 61))
             large, _ = weigh(population, block, around, points)
             chain = pick(points, choose(large.weights, generator))
             small, _ = weigh(population, block, around, orbit(chain, size, generator))
 
             follow, scores = _regression(population, large, around)
-            paths = Paths(around.root[0], torch.tensordot(by_table, follow, 1), by_table @ scores)
+            paths = Paths(around.root[0].float(), torch.tensordot(by_table, follow, 1), by_table @ scores)
             score = score + scores.sum(1)
             for sample in _passes(small):
                 hessian = hessian + _hessian(population, sample, paths, by_table)
+                hessian = hessian + _table_hessian(
+                    population, Sample(exact, sample.z.double(), sample.weights.double()), by_table
+                )
     hessian = hessian + _bend_of_the_map(space, theta, score)
     return -(hessian + hessian.T) / 2
 
@@ -74,54 +78,58 @@ def _regression(population: Population, sample: Sample, around: Proposal) -> tup
     """Minus the slopes (P, D, N), and the intercepts (P, N), of the score in the tables on the score in the effects."""
     gram = products = sample.z.new_zeros(())
     for each in _passes(sample):
-        by_tables, by_effects = _scores(population, each, around.root[0])
+        by_tables, by_effects = _scores(population, each, around.root[0].float())
         regressors = torch.cat([by_effects, torch.ones_like(each.weights)]).permute(2, 1, 0)
-        weighted = (regressors * each.weights[0].T[..., None]).contiguous()
-        gram, products = gram + regressors.mT @ weighted, products + by_tables.permute(2, 0, 1) @ weighted
+        weighted = (regressors * each.weights[0].T[..., None].double()).contiguous()
+        gram, products = (
+            gram + regressors.mT.double() @ weighted,
+            products + by_tables.permute(2, 0, 1).double() @ weighted,
+        )
     gram.diagonal(0, 1, 2)[:, :-1] += 1e-6
     coefficients = (products @ torch.linalg.inv_ex(gram).inverse).nan_to_num_(0, 0, 0).permute(1, 2, 0)
     return -coefficients[:, :-1], coefficients[:, -1]
 
 
 def _hessian(population: Population, sample: Sample, paths: Paths, by_table: Tensor) -> Tensor:
-    """These draws' share of E[Hessian] + Var[score]. The caller makes it symmetric."""
-    block, z, weights = sample
+    """These draws' share of Var[score], and of E[Hessian] where the effects take part; not yet symmetric."""
+    _, z, weights = sample
     by_tables, by_effects = _scores(population, sample, paths.root)
-    deviations = torch.tensordot(by_table, by_tables, 1) - paths.mean_score[:, None]
-    for path, by_effect in zip(paths.follow.unbind(1), by_effects, strict=True):
+    deviations = torch.tensordot(by_table.float(), by_tables, 1) - paths.mean_score[:, None].float()
+    for path, by_effect in zip(paths.follow.float().unbind(1), by_effects, strict=True):
         deviations.addcmul_(path[:, None], by_effect)
     deviations = deviations.mul_(weights.sqrt()).flatten(1)
-    hessian = deviations @ deviations.T
+    hessian = (deviations @ deviations.T).double()
 
     # Shifts alternate in sign, so that on average the differences are central.
     draws, subjects = (torch.arange(size, device=z.device) for size in z.shape[2:])
-    shifts = SHIFT * (1 - 2 * (draws[:, None] + subjects).remainder(2).double())
+    shifts = SHIFT * (1 - 2 * (draws[:, None] + subjects).remainder(2).float())
     for path, direction in zip(paths.follow.unbind(1), paths.root.unbind(1), strict=True):
         moved = _scores(population, sample._replace(z=z + shifts * direction[:, None]), paths.root)
         tables, effects = (
-            new.sub_(old).mul_(weights / shifts).sum(1) for new, old in zip(moved, (by_tables, by_effects), strict=True)
+            new.sub_(old).mul_(weights / shifts).sum(1).double()
+            for new, old in zip(moved, (by_tables, by_effects), strict=True)
         )
         hessian += (2 * by_table @ tables + (paths.follow * effects).sum(1)) @ path.T
-
-    sizes, unfolded = [part.table.numel() for part in population.parts], sample._replace(z=population.unfold(z, block))
-    totals = (by_tables.flatten(1) @ weights.flatten()).split(sizes)
-    for part, jacobian, total in zip(population.parts, by_table.split(sizes, 1), totals, strict=True):
-        jacobian = jacobian.unflatten(1, part.table.shape[1:])
-        own = _own_hessian(part, unfolded, total.view(part.table.shape[1:]), jacobian.abs().amax(0))
-        hessian += torch.einsum("pgv,gvw->pgw", jacobian, own).flatten(1) @ jacobian.flatten(1).T
     return hessian
 
 
-def _own_hessian(part: Part, sample: Sample, total: Tensor, scale: Tensor) -> Tensor:
-    """(G, W, W). Rows of a table are independent, so one pass nudges a column in all of them."""
-    own = total.new_zeros(*total.shape, total.shape[1])
-    for column in (scale.amax(0) > 0).nonzero().flatten().tolist():
-        nudge = NUDGE * scale[:, column].where(scale[:, column] > 0, 1)
-        table = part.table.clone()
-        table[0, :, column] += nudge
-        nudged = replace(part, table=table).score(sample.z, sample.block).by_table[0].nan_to_num_(0, 0, 0)
-        own[:, column] = (nudged.flatten(2) @ sample.weights.flatten() - total) / nudge[:, None]
-    return own
+def _table_hessian(population: Population, sample: Sample, by_table: Tensor) -> Tensor:
+    """Their share of E[Hessian] within the tables. Rows are independent, so one pass nudges a column in all of them."""
+    z, hessian = population.unfold(sample.z, sample.block), by_table.new_zeros(())
+
+    def total(part: Part) -> Tensor:
+        return part.score(z, sample.block).by_table[0].nan_to_num_(0, 0, 0).flatten(2) @ sample.weights.flatten()
+
+    sizes = [part.table.numel() for part in population.parts]
+    for part, flat in zip(population.parts, by_table.split(sizes, 1), strict=True):
+        jacobian, base = flat.unflatten(1, part.table.shape[1:]), total(part)
+        scale, own = jacobian.abs().amax(0), base.new_zeros(*base.shape, base.shape[1])
+        for column in (scale.amax(0) > 0).nonzero().flatten().tolist():
+            nudge, table = NUDGE * scale[:, column].where(scale[:, column] > 0, 1), part.table.clone()
+            table[0, :, column] += nudge
+            own[:, column] = (total(replace(part, table=table)) - base) / nudge[:, None]
+        hessian = hessian + torch.einsum("pgv,gvw->pgw", jacobian, own).flatten(1) @ flat.T
+    return hessian
 
 
 def _bend_of_the_map(space: Space, theta: Tensor, table_score: Tensor) -> Tensor:

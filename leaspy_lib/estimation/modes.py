@@ -9,7 +9,7 @@ from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.effects import TAU, XI
 from leaspy_lib.parts.population import JointCurvature, Population
 
-STEP_LENGTHS = (0.0, 1.0, 0.45, 0.12)
+STEP_LENGTHS = (0.0, 1.0, 2.5, 0.4, 0.1)
 LARGEST_XI_STEP = 1.5
 
 
@@ -32,12 +32,8 @@ def covariance_root(precision: Tensor) -> tuple[Tensor, Tensor]:
     return torch.linalg.solve_triangular(lower, identity, upper=False).permute(0, 3, 2, 1).contiguous(), failure == 0
 
 
-def whiten(root: Tensor, gradient: Tensor) -> Tensor:
-    return (root * gradient[..., None, :]).sum(-3)
-
-
 def newton_step(root: Tensor, gradient: Tensor) -> Tensor:
-    return (root * whiten(root, gradient)[:, None]).sum(2)
+    return (root * (root * gradient[:, :, None]).sum(1, keepdim=True)).sum(2)
 
 
 def line_search(

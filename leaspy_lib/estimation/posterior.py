@@ -18,9 +18,10 @@ from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.effects import LOG_STD, TAU, XI, Normal
 from leaspy_lib.parts.population import Population
 
-SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 4, 60
+SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 3, 60
 NEWTON_LENGTHS = (0.0, 1.0, 2.0, 0.4, 0.1, 0.01)
-ADAPTING_DRAWS, PREDICTION_DRAWS = 127, 509
+POSTERIOR_DRAWS = 509
+WIDENINGS = (1.5, 1.0)
 LATTICE_SIZES = (7, 17, 31, 61, 127, 251, 509, 1021)  # primes
 LIKELIHOOD_WORK = 130_000  # draws over all subjects, in each of two samples
 
@@ -50,22 +51,21 @@ def find_modes(population: Population, block: Block, tolerance: float) -> Tensor
 
 
 def proposal(population: Population, block: Block) -> Proposal:
-    """The normal approximation at the mode, corrected by the mean and covariance of a first sample from it."""
+    """The normal approximation at the mode, corrected twice by sampling.
+
+    It starts too wide, because where a curve is flat the posterior reaches far to one side of its mode.
+    """
     guide = population.guide
     centre, _ = _scout(guide, block)
     for _ in range(SCOUTING_CLIMBS):
         centre, root, _ = climb(guide, centre, block)
-    points = _even_points(population, block, ADAPTING_DRAWS)
-    (_, z, weights), _ = weigh(population, block, Proposal(centre, root), points)
-
-    root, weights = root.permute(0, 3, 1, 2), weights.mT[:, :, None].double()  # subjects first, for matrix algebra
-    unit = torch.linalg.solve_triangular(root, (z - centre[:, :, None]).permute(0, 3, 1, 2), upper=True)
-    trust = 1 / (1 + 3 * weights.square().sum(3, keepdim=True))  # low when a few draws carry all the weight
-    mean = trust * (unit * weights).sum(3, keepdim=True)
-    covariance = trust * ((unit - mean) * weights) @ (unit - mean).mT
-    covariance.diagonal(0, 2, 3).add_(1 - trust[..., 0])
-    upper = torch.linalg.cholesky_ex(covariance.flip(2, 3)).L.flip(2, 3)
-    return Proposal(centre + (root @ mean)[..., 0].mT, (root @ upper).permute(0, 2, 3, 1).contiguous())
+    around = Proposal(centre, root)
+    points = _even_points(population, block, lattice_size(2.5 * population.n_effects**2, 61))
+    for widening in WIDENINGS:
+        wide = around.root.clone()
+        wide[:, :, :2] *= widening
+        around = _matched(around, weigh(population, block, Proposal(around.centre, wide), points)[0])
+    return around
 
 
 def weigh(population: Population, block: Block, around: Proposal, points: Tensor) -> tuple[Sample, Tensor]:
@@ -75,12 +75,12 @@ def weigh(population: Population, block: Block, around: Proposal, points: Tensor
     return Sample(block, z, weights), log_likelihood
 
 
-def samples(population: Population, cohort: Cohort, device: torch.device) -> Iterator[Sample]:
-    """Every subject's posterior on the same lattice, in float64."""
-    for block in pack(cohort, device, torch.float64):
-        yield weigh(population, block, proposal(population, block), _even_points(population, block, PREDICTION_DRAWS))[
-            0
-        ]
+def samples(
+    population: Population, cohort: Cohort, device: torch.device, size: int = POSTERIOR_DRAWS
+) -> Iterator[Sample]:
+    """Every subject's posterior on the same lattice."""
+    for block in pack(cohort, device, torch.float32):
+        yield weigh(population, block, proposal(population, block), _even_points(population, block, size))[0]
 
 
 def marginal_log_likelihood(
@@ -97,6 +97,18 @@ def marginal_log_likelihood(
         total += float((first.logaddexp(second) - np.log(2) + spread / 2).sum())
         variance += float(spread.sum())
     return total, variance**0.5
+
+
+def _matched(around: Proposal, sample: Sample) -> Proposal:
+    """Moved towards the sample's mean and covariance, but less so when a few draws carry all the weight."""
+    root, weights = around.root.permute(0, 3, 1, 2), sample.weights.mT[:, :, None].double()  # subjects first
+    unit = torch.linalg.solve_triangular(root, (sample.z - around.centre[:, :, None]).permute(0, 3, 1, 2), upper=True)
+    trust = 1 / (1 + (1 + root.shape[-1] ** 2 / 4) * weights.square().sum(3, keepdim=True))
+    mean = trust * (unit * weights).sum(3, keepdim=True)
+    covariance = trust * ((unit - mean) * weights) @ (unit - mean).mT
+    covariance.diagonal(0, 2, 3).add_(1 - trust[..., 0])
+    upper = torch.linalg.cholesky_ex(covariance.flip(2, 3)).L.flip(2, 3)
+    return Proposal(around.centre + (root @ mean)[..., 0].mT, (root @ upper).permute(0, 2, 3, 1).contiguous())
 
 
 def _even_points(population: Population, block: Block, size: int) -> Tensor:

@@ -12,18 +12,19 @@ from torch import Tensor
 from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.cluster_starts import cluster_guesses
 from leaspy_lib.estimation.modes import climb
-from leaspy_lib.estimation.posterior import lattice_size, weigh
+from leaspy_lib.estimation.posterior import weigh
 from leaspy_lib.estimation.sampler import Proposal, shifted
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.starts import first_guesses
-from leaspy_lib.estimation.step import State, init, solve, step
+from leaspy_lib.estimation.step import Pace, State, init, solve, step
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.structure import Structure, Tables
 
-PILOT_SUBJECTS = 1000
-RACE_DRAWS, JUDGING_DRAWS = 7, 127
-LONGEST_RACE, MOST_ITERATIONS, SHORTEST_WINDOW = 30, 400, 6
-DRIFT_TOLERANCE, NOISE_TOLERANCE = 0.02, 0.05  # in log-likelihood
+PILOT_SUBJECTS = 500
+JUDGING_DRAWS = 61
+LONGEST_RACE, MOST_ITERATIONS, SHORTEST_WINDOW = 30, 400, 5
+NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
+MOMENTUM = 0.4
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,16 @@ class Window(NamedTuple):
     length: int
 
     @property
+    def moving(self) -> bool:
+        return not self.drift < self.noise + self.noise_allowed / 5
+
+    @property
+    def noise_allowed(self) -> float:
+        return max(NOISE_TOLERANCE, NOISE_PER_PARAMETER * self.theta.shape[1])
+
+    @property
     def converged(self) -> bool:
-        return (
-            self.length >= SHORTEST_WINDOW
-            and self.drift < DRIFT_TOLERANCE + self.noise
-            and self.noise < NOISE_TOLERANCE
-        )
+        return self.length >= SHORTEST_WINDOW and not self.moving and self.noise < self.noise_allowed
 
 
 class Fit(NamedTuple):
@@ -89,19 +94,21 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
                 return Fit(space, window, trace)
             if schedule.checkpoint:
                 schedule.checkpoint.write_if_due(generator, state, trace, settled_at)
-            calm = bool(_settled(space, state))
-            if settled_at is None and calm:
+            if settled_at is None and _settled(space, state):
                 settled_at = done
-            state = step(space, state, blocks, generator, _draws(len(cohort), structure, window), calm)
+            state = step(space, state, blocks, generator, _pace(space, state, window, settled_at, done))
             latest = (state.theta, state.gradient, state.log_likelihood)
             trace = Trace(*(torch.cat(pair) for pair in zip(trace, latest, strict=True)))
             schedule.report(done + 1, float(state.log_likelihood))
 
 
-def _draws(n_subjects: int, structure: Structure, window: Window) -> int:
-    """Fewer where draws rather than overhead set the time; more when a long window is still noisy."""
-    draws = 31 if n_subjects <= 2 * PILOT_SUBJECTS or structure.n_effects > 8 else 17
-    return lattice_size(4 * draws + 3, draws) if window.length >= 12 and window.noise * window.length > 0.5 else draws
+def _pace(space: Space, state: State, window: Window, settled_at: int | None, done: int) -> Pace:
+    """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
+    if settled_at is None:
+        return Pace(17 if done < 2 * LONGEST_RACE else 31)
+    since, calm = done - settled_at, bool(_settled(space, state))
+    noisy = window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
+    return Pace(127 if noisy else 31, calm, not calm or since % 3 == 0, MOMENTUM if calm and since > 8 else 0.0)
 
 
 def _window(space: Space, state: State, trace: Trace, settled_at: int | None, schedule: Schedule) -> Window:
@@ -190,7 +197,7 @@ def _race(
     rows = torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None][:, :0]
     noise = 2 + sum(len(block.subjects) for block in blocks) ** 0.5 / 2
     for done in range(1, longest + 1):
-        state = step(space, state, blocks, generator, RACE_DRAWS, calm=False)
+        state = step(space, state, blocks, generator, Pace(7 if space.structure.n_effects <= 5 else 17))
         rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
         best = float(state.log_likelihood.max())
         report(done, best)

@@ -15,8 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-TAILS = 0.02  # a draw is proportional to x + TAILS x³, for a standard logistic x
-
 
 class Proposal(NamedTuple):
     centre: Tensor  # (R, D, N)
@@ -27,15 +25,25 @@ class Proposal(NamedTuple):
         points = points.clamp(1e-7, 1 - 1e-7)
         complement = 1 - points
         logistic = (points / complement).log_()
-        bend = logistic.square().mul_(TAILS)
+        spread, tails = _shape(points.shape[1], points.device, points.dtype)
+        bend = logistic.square().mul_(tails)
         unit = torch.addcmul(logistic, logistic, bend)
         log_density = complement.mul_(points).div_(bend.mul_(3).add_(1)).log_().sum(1)
-        spread = min(0.57 + 0.6 / points.shape[1], 0.75)  # too wide is safe, but its cost compounds with dimension
-        root = (self.root * spread).to(points.dtype)
+        root = self.root.to(points.dtype) * spread
         z = self.centre.to(points.dtype)[:, :, None]
         for column, coordinate in zip(root[:, :, :, None].unbind(2), unit[:, :, None].unbind(1), strict=True):
             z = torch.addcmul(z, column, coordinate)
         return z, log_density - root.diagonal(0, 1, 2).log().sum(-1)[:, None]
+
+
+@cache
+def _shape(n_effects: int, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """A draw is spread × (x + tails × x³) for a standard logistic x, whose own deviation is 1 / 0.55.
+
+    Too wide is safe, but its cost compounds with the dimension. So many sources are each drawn more narrowly.
+    """
+    excess = torch.tensor([1, 1, *[min(1, 1.5 / max(n_effects - 2, 1))] * (n_effects - 2)], dtype=dtype, device=device)
+    return (0.58 + 0.15 * excess)[:, None], (0.02 * excess)[:, None, None]
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.modes import climb, covariance_root, prior_centre, whiten
+from leaspy_lib.estimation.modes import climb, covariance_root, newton_step, prior_centre
 from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.parts.blocks import Block
@@ -17,7 +17,6 @@ from leaspy_lib.parts.population import JointCurvature, Population
 GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
 CAUTION = 0.2  # the share of the missing information that is added, to damp what the data barely determine
 RIDGE = 0.05
-MOMENTUM = 0.35  # once a run is calm, for the directions that damping has slowed
 OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
 
@@ -40,7 +39,16 @@ class State(NamedTuple):
         return State._make(list(map(change, *each)) if isinstance(each[0], list) else change(*each) for each in fields)
 
 
-def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Generator, climbs: int = 3) -> State:
+class Pace(NamedTuple):
+    """How much work an iteration does."""
+
+    draws: int
+    calm: bool = False  # near the optimum, so that the modes hardly move
+    refresh: bool = True  # whether to work the curvature out anew
+    momentum: float = 0.0
+
+
+def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Generator, climbs: int = 2) -> State:
     guide, centres = space.population(theta).guide, []
     for block in blocks:
         centre = prior_centre(guide, block)
@@ -55,24 +63,27 @@ def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Gene
     return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), zeros.diag_embed(), centres, chains)
 
 
-def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, draws: int, calm: bool) -> State:
-    """A `calm` run is near its optimum, so its modes hardly move. Nothing here waits for the device."""
+def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, pace: Pace) -> State:
+    """Nothing here waits for the device."""
     theta = torch.addcmul(state.theta, state.direction * state.reach[:, None], space.steps)
     population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
     sweeps = [
-        _sweep(population, block, centre, orbit(chain, draws, generator), generator, calm)
+        _sweep(population, block, centre, orbit(chain, pace.draws, generator), generator, pace)
         for block, centre, chain in zip(blocks, state.centres, state.chains, strict=True)
     ]
     centres, chains, *totals = map(list, zip(*sweeps, strict=True))
-    log_likelihood, score, information = (reduce(torch.add, each) for each in totals)
+    log_likelihood, score, *information = (reduce(torch.add, each) for each in totals)
     n_subjects = sum(len(block.subjects) for block in blocks)
 
-    gradient, curvature = (by_table @ score[..., None])[..., 0], by_table @ information @ by_table.mT
+    gradient = (by_table @ score[..., None])[..., 0]
     stiffening = _stiffening(state, gradient)
-    curvature.add_(stiffening).diagonal(0, 1, 2).add_(RIDGE)
+    if information:
+        curvature = torch.baddbmm(stiffening, by_table @ information[0], by_table.mT)
+        curvature.diagonal(0, 1, 2).add_(RIDGE)
+    else:
+        curvature = state.curvature + (stiffening - state.stiffening)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
-    if calm:
-        direction = direction + MOMENTUM * state.direction * state.reach[:, None]
+    direction.addcmul_(state.direction, state.reach[:, None], value=pace.momentum)
     direction = direction / direction.abs().amax(1, keepdim=True).clamp_min(1)
     reached = State(
         theta,
@@ -86,7 +97,7 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
         chains,
     )
 
-    tolerance = 2 + n_subjects**0.5
+    tolerance = 2 + n_subjects**0.5 + n_subjects / 25  # the estimate's noise, and its bias, which depends on the draws
     usable = (log_likelihood + direction.sum(1)).isfinite()
     accepted = usable & ((log_likelihood > state.log_likelihood - tolerance) | (state.reach < 0.05))
     retreated = state._replace(reach=state.reach * 0.3, chains=chains)
@@ -104,11 +115,11 @@ def _stiffening(state: State, gradient: Tensor) -> Tensor:
 
 
 def _sweep(
-    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, calm: bool
+    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, pace: Pace
 ) -> tuple[Tensor, ...]:
-    """The block's new centres and chains, and its log-likelihood, score and information in the tables."""
+    """The block's new centres and chains, and its log-likelihood, score and (if due) information in the tables."""
     guide = population.guide
-    if not calm:
+    if not pace.calm:
         centre = climb(guide, centre, block)[0]
     centre, root, curvature = climb(guide, centre, block, with_table=guide is population)
     z, log_proposal = Proposal(centre, root).draws(points)
@@ -119,29 +130,29 @@ def _sweep(
     score = population.score(z, block)
     weights, log_likelihoods = normalise(score.log_density - log_proposal)
     chosen = choose(weights, generator)
+    log_likelihood = log_likelihoods.sum(1, dtype=torch.float64)
     derivatives = [score.by_effect, *score.by_tables]
-    at_chain = torch.cat([pick(each, chosen) for each in derivatives], 1)
-    means = torch.cat([each.mul_(weights[:, None]).sum(2) for each in derivatives], 1)
-    by_effect, by_tables = (
-        torch.stack([means, at_chain - means]).double().nan_to_num_(0, 0, 0).tensor_split([z.shape[1]], 2)
-    )
-
-    # The score in the effects has mean zero. Taking off its regression removes nearly all Monte Carlo noise.
-    coupling = whitened_cross(curvature, root)
-    for column, pull in zip(coupling.unbind(2), whiten(root, by_effect)[:, :, None].unbind(3), strict=True):
-        by_tables.addcmul_(column, pull, value=-1)
-    scores, wobble = by_tables
-    information = _schur_complement(curvature, coupling).baddbmm_(wobble, wobble.mT, alpha=CAUTION)
-    return centre, pick(points, chosen), log_likelihoods.sum(1, dtype=torch.float64), scores.sum(2), information
+    at_chain = [pick(each, chosen) for each in derivatives] if pace.refresh else []
+    means = [each.mul_(weights[:, None]).sum(2) for each in derivatives]
+    table_score = _with_effects_following(means, curvature, root).sum(2)
+    if not pace.refresh:
+        return centre, pick(points, chosen), log_likelihood, table_score
+    wobble = _with_effects_following(list(map(torch.sub, at_chain, means)), curvature, root)
+    information = _schur_complement(curvature, root).baddbmm_(wobble, wobble.mT, alpha=CAUTION)
+    return centre, pick(points, chosen), log_likelihood, table_score, information
 
 
-def whitened_cross(curvature: JointCurvature, root: Tensor) -> Tensor:
-    """How each table entry couples with a subject's standardised effects, (R, P, D, N)."""
-    cross = torch.cat(curvature.cross, 1)
-    coupling = cross[:, :, :1] * root[:, None, 0]
-    for effect in range(1, root.shape[1]):
-        coupling[:, :, effect:].addcmul_(cross[:, :, effect, None], root[:, None, effect, effect:])
-    return coupling
+def _with_effects_following(scores: list[Tensor], curvature: JointCurvature, root: Tensor) -> Tensor:
+    """The score in the tables (R, P, N), less its regression on the score in the effects, which comes first.
+
+    That one has mean zero, so this changes no expectation. It removes nearly all the Monte Carlo noise.
+    """
+    by_tables = torch.cat(scores[1:], 1).double()
+    moves = newton_step(root, scores[0])[:, :, None].unbind(1)
+    for part, cross in zip(by_tables.split([each.shape[1] for each in scores[1:]], 1), curvature.cross, strict=True):
+        for column, move in zip(cross.unbind(2), moves, strict=True):
+            part.addcmul_(column, move, value=-1)
+    return by_tables.nan_to_num_(0, 0, 0)
 
 
 def solve(matrix: Tensor, rows: Tensor) -> Tensor:
@@ -153,8 +164,12 @@ def solve(matrix: Tensor, rows: Tensor) -> Tensor:
     )
 
 
-def _schur_complement(curvature: JointCurvature, coupling: Tensor) -> Tensor:
+def _schur_complement(curvature: JointCurvature, root: Tensor) -> Tensor:
     """The curvature in the tables once every subject's effects have followed them."""
+    cross = torch.cat(curvature.cross, 1)
+    coupling = cross[:, :, :1] * root[:, None, 0]
+    for effect in range(1, root.shape[1]):
+        coupling[:, :, effect:].addcmul_(cross[:, :, effect, None], root[:, None, effect, effect:])
     rows = coupling.flatten(2)
     information, start = (rows @ rows.mT).neg_(), 0
     for own in map(block_diagonal, curvature.own):

@@ -16,6 +16,8 @@ from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.noise import Gaussian, Noise, Ordinal, Student
 from leaspy_lib.parts.structure import NoiseGroup, Structure
 
+ROWS_IN_CACHE = 8192
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -94,8 +96,14 @@ class Blueprint:
     def cohort(self, data: Data) -> Cohort:
         """From data with just the model's columns. Without events, subjects are event-free at the last visit."""
         values = np.empty(data.values.shape)
-        for column, (name, k) in enumerate(zip(self.engine_names, self.engine_order, strict=True)):
-            values[:, column] = self._scaled(name, data.values[:, k])
+        for first in range(0, len(values), ROWS_IN_CACHE):
+            rows = slice(first, first + ROWS_IN_CACHE)
+            values[rows] = data.values[rows, self.engine_order]
+            for column, name in enumerate(self.engine_names):
+                if self.outcomes[name].declared:
+                    values[rows, column] = self.outcomes[name].scale(values[rows, column])
+        for name, top in self.top_levels.items():
+            self._check_levels(name, values[:, self.engine_names.index(name)] * top)
         exit, cause = data.last_times, np.zeros(data.n_subjects, dtype=np.int64)
         if self.n_events and data.events is not None:
             exit, cause = data.events["EVENT_TIME"].to_numpy(float), data.events["EVENT_BOOL"].to_numpy(np.int64)
@@ -121,12 +129,10 @@ class Blueprint:
     def _law_of(self, name: str) -> tuple[str, int]:
         return self.laws[name], self.top_levels.get(name, 0)
 
-    def _scaled(self, name: str, column: np.ndarray) -> np.ndarray:
-        outcome, top = self.outcomes[name], self.top_levels.get(name)
-        scaled = outcome.scale(column)
-        if top and (between := int((np.abs(scaled * top - np.rint(scaled * top)) > 1e-6).sum())):
+    def _check_levels(self, name: str, levels: np.ndarray) -> None:
+        outcome, top = self.outcomes[name], self.top_levels[name]
+        if between := int((np.abs(levels - np.rint(levels)) > 1e-6).sum()):
             raise InputError(
                 f"The {self.laws[name]} outcome {name!r} has {between:,} values outside its {top + 1} levels, "
-                f"from {outcome.best:g} to {outcome.worst:g}. Recode them, or give it another law in obs_models."
+                f"from {outcome.best:g} to {outcome.worst:g}. Recode them, or choose another law in obs_models."
             )
-        return scaled

@@ -18,7 +18,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.information import observed_information
-from leaspy_lib.estimation.saem import DRIFT_TOLERANCE, SHORTEST_WINDOW, Fit, Schedule, maximise
+from leaspy_lib.estimation.saem import SHORTEST_WINDOW, Fit, Schedule, maximise
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
@@ -70,7 +70,7 @@ class Training:
             )
         if window.length < SHORTEST_WINDOW:
             return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
-        reason = "were still moving" if window.drift >= DRIFT_TOLERANCE + window.noise else "were still too noisy"
+        reason = "were still moving" if window.moving else "were still too noisy"
         return False, (
             f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
             "if that does not help, the data may not support this many sources, clusters or covariates."

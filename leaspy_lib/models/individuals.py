@@ -38,7 +38,9 @@ def posterior_means(population: Population, cohort: Cohort, device: torch.device
     means = np.empty((len(cohort), size + population.effects.tables.shape[1]))
     for sample in samples(population, cohort, device):
         draws = torch.cat([population.individual(sample.z, sample.block), _memberships(population, sample)], 1)
-        means[sample.block.subjects] = (draws[0] * sample.weights).sum(1).T.cpu().numpy()
+        means[sample.block.subjects] = (
+            ((draws[0] * sample.weights).sum(1) / sample.weights.sum(1, dtype=draws.dtype)).T.cpu().numpy()
+        )
     return means[:, :size], means[:, size:]
 
 

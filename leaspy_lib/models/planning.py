@@ -43,7 +43,7 @@ def plan(
         replace(known.get(name) or Covariate.describe(name, acts_on, by_subject[name]), targets=acts_on)
         for name, acts_on in targets.items()
     ]
-    inside = (np.nanmin(data.values, 0) >= 0) & (np.nanmax(data.values, 0) <= 1) & curve.bounded
+    inside = (data.extremes[0] >= 0) & (data.extremes[1] <= 1) & curve.bounded
     blueprint = Blueprint(
         curve,
         shared_speed,
@@ -113,10 +113,10 @@ def check_cohort(blueprint: Blueprint, cohort: Cohort) -> None:
 
 def _declared(name: str, law: str, data: Data) -> Outcome:
     """An undeclared outcome with levels runs from its lowest value to its highest."""
-    column = data.values[:, list(data.outcomes).index(name)]
-    if law not in LEVELLED or data.outcomes[name].declared or not np.fmin.reduce(column) < np.fmax.reduce(column):
+    if law not in LEVELLED or data.outcomes[name].declared:
         return data.outcomes[name]
-    return Outcome(np.nanmin(column), np.nanmax(column))
+    low, high = (ends[list(data.outcomes).index(name)] for ends in data.extremes)
+    return Outcome(low, high) if low < high else Outcome()
 
 
 def _count_events(wanted: int | None, data: Data) -> int:

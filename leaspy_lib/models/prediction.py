@@ -7,28 +7,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.posterior import PREDICTION_DRAWS, samples
+from leaspy_lib.estimation.posterior import POSTERIOR_DRAWS, samples
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.effects import SOURCES, TAU
 from leaspy_lib.parts.population import Population
 
-NOISE_POINTS, NOISE_STRIDE = 610, 377  # Fibonacci numbers: an even lattice over trajectory and noise together
+POINTS, STRIDE = 610, 377  # Fibonacci numbers: an even lattice over trajectory and noise together
+RISK_DRAWS = 251  # fewer than for outcomes, since each takes a quadrature
 NUMBERS_PER_PASS = {"cpu": 250_000, "cuda": 100_000_000}
 
 Answer = Callable[[np.ndarray, Tensor, Tensor], Tensor]
 
 
 def over_posteriors(
-    population: Population, cohort: Cohort, subjects: np.ndarray, answer: Answer, shape: Sequence[int]
+    population: Population, cohort: Cohort, subjects: np.ndarray, answer: Answer, shape: Sequence[int], draws: int
 ) -> np.ndarray:
     """Gather `answer(rows, effects (V, D, M), weights (V, M))`, which is shaped (V, *shape), for every row."""
     device, answers = population.effects.table.device, np.empty((len(subjects), *shape))
     wanted, subject_of_row = np.unique(subjects, return_inverse=True)
     by_subject = np.argsort(subject_of_row, kind="stable")
     starts = np.searchsorted(subject_of_row[by_subject], np.arange(len(wanted) + 1))
-    size = max(NUMBERS_PER_PASS[device.type] // (PREDICTION_DRAWS * shape[0]), 1)
-    for block, z, weights in samples(population, cohort.take(wanted), device) if len(wanted) else ():
-        effects, weights = population.individual(z, block)[0].permute(2, 0, 1).contiguous(), weights[0].T.contiguous()
+    size = max(NUMBERS_PER_PASS[device.type] // (draws * shape[0]), 1)
+    for block, z, weights in (
+        samples(population, cohort if len(wanted) == len(cohort) else cohort.take(wanted), device, draws)
+        if len(wanted)
+        else ()
+    ):
+        effects, weights = population.individual(z, block)[0].permute(2, 0, 1).contiguous(), weights[0].T.double()
+        weights = (weights / weights.sum(1, keepdim=True)).contiguous()
         counts = np.diff(starts)[block.subjects]
         owners = np.repeat(np.arange(len(counts)), counts)
         rows = by_subject[np.arange(len(owners)) + (starts[block.subjects] - counts.cumsum() + counts)[owners]]
@@ -48,18 +54,15 @@ def outcome_quantiles(
 ) -> np.ndarray:
     """(V, K, P) on the model's scale, of a new measurement or of the trajectory under it."""
     lines = population.lines
-    levels, points = lines.new_tensor(probabilities), torch.arange(NOISE_POINTS, device=lines.device, dtype=lines.dtype)
-    even, paired = (points + 0.5) / NOISE_POINTS, (points * NOISE_STRIDE % NOISE_POINTS + 0.5) / NOISE_POINTS
-    ranks = (levels * NOISE_POINTS).long().clamp_max(NOISE_POINTS - 1)
+    paired = (torch.arange(POINTS, device=lines.device, dtype=lines.dtype) * STRIDE % POINTS + 0.5) / POINTS
 
     def answer(rows: np.ndarray, effects: Tensor, weights: Tensor) -> Tensor:
-        links = population.links(effects, lines.new_tensor(times[rows]))
+        links = _evenly_weighted(population.links(effects, lines.new_tensor(times[rows])), weights)
         if not noisy:
-            return population.trajectories(weighted_quantiles(links, weights, levels))
-        values = population.measurements(weighted_quantiles(links, weights, even), paired.expand(links.shape[1], -1))
-        return values.gather(2, _order(values)[..., ranks])
+            return population.trajectories(_at(links, probabilities))
+        return _at(_sorted(population.measurements(links, paired[None])), probabilities)
 
-    return over_posteriors(population, cohort, subjects, answer, (lines.shape[1], len(levels)))
+    return over_posteriors(population, cohort, subjects, answer, (lines.shape[1], len(probabilities)), POSTERIOR_DRAWS)
 
 
 def crossing_ages(
@@ -71,9 +74,11 @@ def crossing_ages(
     def answer(rows: np.ndarray, effects: Tensor, weights: Tensor) -> Tensor:
         latent = (link - line[-1] - line[1:-1] @ effects[:, SOURCES]) / line[0]
         ages = effects[:, TAU] + latent * (-effects[:, 0]).exp()
-        return weighted_quantiles(ages[:, None], weights, line.new_tensor(probabilities))
+        return _at(_evenly_weighted(ages[:, None], weights), probabilities)
 
-    return over_posteriors(population, cohort, np.arange(len(cohort)), answer, (1, len(probabilities)))[:, 0]
+    return over_posteriors(
+        population, cohort, np.arange(len(cohort)), answer, (1, len(probabilities)), POSTERIOR_DRAWS
+    )[:, 0]
 
 
 def incidence(
@@ -100,14 +105,10 @@ def risks(
             population, effects, cohort.covariates[subjects[rows]], cohort.exit[subjects[rows]], times[rows]
         )
         mean = (draws @ weights[..., None]).clamp(0, 1)
-        return (
-            torch.cat([mean, weighted_quantiles(draws, weights, draws.new_tensor(probabilities))], 2)
-            if probabilities
-            else mean
-        )
+        return torch.cat([mean, _at(_evenly_weighted(draws, weights), probabilities)], 2) if probabilities else mean
 
     return over_posteriors(
-        population, cohort, subjects, answer, (1 + population.events.table.shape[1], 1 + len(probabilities))
+        population, cohort, subjects, answer, (1 + population.events.table.shape[1], 1 + len(probabilities)), RISK_DRAWS
     )
 
 
@@ -117,19 +118,18 @@ def as_of_last_visit(cohort: Cohort) -> Cohort:
     return replace(cohort, exit=np.minimum(cohort.exit, last), cause=cohort.cause * (cohort.exit <= last))
 
 
-def weighted_quantiles(draws: Tensor, weights: Tensor, levels: Tensor) -> Tensor:
-    """(V, K, P) from draws (V, K, M) and weights (V, M). Each draw stands at the middle of its weight."""
-    order = _order(draws)
-    draws, weights = draws.gather(2, order), weights[:, None].expand_as(draws).gather(2, order)
-    middles = weights.cumsum(2).sub_(weights, alpha=0.5)
-    levels = levels.expand(*draws.shape[:2], -1).contiguous()
-    above = torch.searchsorted(middles, levels).clamp_(1, draws.shape[2] - 1)
-    below = above - 1
-    low = middles.gather(2, below)
-    share = ((levels - low) / (middles.gather(2, above) - low).clamp_min_(1e-300)).clamp_(0, 1)
-    return draws.gather(2, below).lerp_(draws.gather(2, above), share)
+def _evenly_weighted(draws: Tensor, weights: Tensor) -> Tensor:
+    """POINTS increasing values of equal weight, from draws (V, K, M) with weights (V, M)."""
+    order = draws.argsort(-1) if draws.is_cuda else torch.from_numpy(draws.numpy().argsort(-1))
+    reached = weights[:, None].expand_as(draws).gather(2, order).cumsum_(2).mul_(POINTS).add_(0.5).long()
+    passed = order.new_zeros(*draws.shape[:2], POINTS + 1).scatter_add_(2, reached, order.new_ones(()).expand_as(order))
+    return draws.gather(2, order.gather(2, passed[..., :-1].cumsum(2)))
 
 
-def _order(values: Tensor) -> Tensor:
+def _sorted(values: Tensor) -> Tensor:
     """On a CPU, NumPy sorts several times faster than PyTorch."""
-    return values.argsort(-1) if values.is_cuda else torch.from_numpy(values.numpy().argsort(-1))
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
+
+
+def _at(increasing: Tensor, probabilities: Sequence[float]) -> Tensor:
+    return increasing[..., [min(int(probability * POINTS), POINTS - 1) for probability in probabilities]]

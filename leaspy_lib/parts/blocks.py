@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# Cells of one panel, and subject-outcome pairs of one block. Passes of DRAWS_PER_PASS draws stay in cache on a CPU.
-PANEL_CELLS = {"cpu": 32_000}
-BLOCK_PAIRS = {"cpu": 24_000}
-GPU_PANEL_CELLS, GPU_BLOCK_PAIRS = 8_000_000, 1_000_000
+# The cells of one panel, and the subject-outcome pairs of one block: a pass of DRAWS_PER_PASS stays in a CPU's cache.
+CPU_SIZES, GPU_SIZES = (16_000, 14_000), (8_000_000, 1_000_000)
 DRAWS_PER_PASS = 16
-PADDING_PER_PANEL = 1 / 10  # a panel's fixed cost, as a share of a full one: less padding is not worth a split
+PADDING_PER_PANEL = 1 / 5  # a panel's fixed cost, as a share of a full one: less padding is not worth a split
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,11 @@ class Block(NamedTuple):
     def dtype(self) -> torch.dtype:
         return self.at_risk.dtype
 
+    def single(self) -> "Block":
+        """In float32."""
+        panels = [Panel(panel.subjects, *(each.float() for each in panel[1:])) for panel in self.panels]
+        return self._replace(at_risk=self.at_risk.float(), panels=panels)
+
     @property
     def draws_per_pass(self) -> int:
         """How many draws one pass may take without outgrowing the memory that a full panel uses."""
@@ -79,7 +82,7 @@ def pack(cohort: Cohort, device: torch.device, dtype: torch.dtype) -> Iterator[B
     panel_cells, block_pairs = _sizes(device)
     counts, n_outcomes = np.diff(cohort.starts), cohort.values.shape[1]
     anchors = cohort.anchors
-    times, values = torch.tensor(cohort.times, device=device), torch.tensor(cohort.values, dtype=dtype, device=device)
+    times, values = torch.tensor(cohort.times, device=device), torch.from_numpy(cohort.values).to(device, dtype)
     n_blocks = -(-len(cohort) * (n_outcomes + 4) // block_pairs)  # the effects cost as much as four outcomes
     for subjects in np.array_split(np.argsort(counts, kind="stable"), min(n_blocks, len(cohort))):
         anchor = torch.tensor(anchors[subjects], device=device)
@@ -105,7 +108,7 @@ def pack(cohort: Cohort, device: torch.device, dtype: torch.dtype) -> Iterator[B
 
 
 def _sizes(device: torch.device) -> tuple[int, int]:
-    return PANEL_CELLS.get(device.type, GPU_PANEL_CELLS), BLOCK_PAIRS.get(device.type, GPU_BLOCK_PAIRS)
+    return CPU_SIZES if device.type == "cpu" else GPU_SIZES
 
 
 def _panel_slices(counts: np.ndarray, most_visits: int) -> list[slice]:

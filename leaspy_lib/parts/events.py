@@ -15,7 +15,7 @@ from leaspy_lib.parts.part import Curvature, Part, Score, combine, curvature_of_
 LOG_NU, LOG_RHO, SHIFTS = 0, 1, slice(2, None)  # columns of the table
 LARGEST_LOG_HAZARD = 30.0
 EXHAUSTED = 14.0  # a cumulative hazard that leaves fewer than one in a million
-QUADRATURE_NODES = 28
+QUADRATURE_NODES = 22
 
 
 class Unfolded(NamedTuple):

@@ -122,9 +122,15 @@ class Population:
         return torch.cat([p.noise.mean(links[:, p.outcomes], p.table[0, :, size:]) for p in self.observations], 1)
 
     def measurements(self, links: Tensor, uniform: Tensor) -> Tensor:
-        """Values with their noise, from uniform numbers (…, K, M). It may overwrite `links`."""
-        laws = [(part.noise, part.outcomes, part.table[0, :, self.n_effects :]) for part in self.observations]
-        return torch.cat([law.measure(links[:, rows], table, uniform[..., rows, :]) for law, rows, table in laws], 1)
+        """Values with their noise, from uniform numbers that broadcast with `links`, which it may overwrite."""
+        size, shared = self.n_effects, uniform.shape[-2] == 1
+        values = [
+            p.noise.measure(
+                links[:, p.outcomes], p.table[0, :, size:], uniform if shared else uniform[..., p.outcomes, :]
+            )
+            for p in self.observations
+        ]
+        return torch.cat(values, 1)
 
     def _chart(self, folded: Tensor, block: Block) -> tuple[Tensor, Unfolded | None]:
         chart = self.events.unfold(folded, block) if self.events else None

@@ -4,7 +4,7 @@ import torch
 from benchmarks.truths import CASES, truth
 from leaspy_lib import InputError
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import init, step
+from leaspy_lib.estimation.step import Pace, init, step
 from leaspy_lib.models.parameters import tabled
 from leaspy_lib.models.settings import choose_device
 from leaspy_lib.parts.blocks import pack
@@ -23,7 +23,7 @@ def ready(case, device):
 def test_an_iteration_stays_on_its_device_and_reads_no_value(case):
     """Meta tensors have no values to read, and refuse to mix with tensors on the CPU."""
     space, theta, blocks = ready(case, torch.device("meta"))
-    state = step(space, init(space, theta, blocks, None, climbs=0), blocks, None, 7, calm=True)
+    state = step(space, init(space, theta, blocks, None, climbs=0), blocks, None, Pace(7, calm=True))
     assert state.theta.is_meta and state.chains[0].is_meta
 
 
@@ -32,10 +32,10 @@ def test_an_iteration_stays_on_its_device_and_reads_no_value(case):
 def test_an_iteration_never_waits_for_the_gpu(case):
     space, theta, blocks = ready(case, torch.device("cuda"))
     generator = torch.Generator("cuda").manual_seed(0)
-    state = step(space, init(space, theta, blocks, generator), blocks, generator, 7, calm=False)
+    state = step(space, init(space, theta, blocks, generator), blocks, generator, Pace(7))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        state = step(space, state, blocks, generator, 7, calm=False)
+        state = step(space, state, blocks, generator, Pace(7))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert state.log_likelihood.isfinite().all()
