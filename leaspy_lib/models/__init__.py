@@ -1,6 +1,12 @@
 """The models that users fit."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from leaspy_lib.models.base import Model, build_model
+from importlib import import_module
+from pkgutil import iter_modules
+
 from leaspy_lib.models.baselines import ConstantModel, LMEModel
 from leaspy_lib.models.family import (
     JointModel,
@@ -12,6 +18,9 @@ from leaspy_lib.models.family import (
 from leaspy_lib.models.loading import load
 from leaspy_lib.models.progression import ProgressionModel
 from leaspy_lib.models.simulation import Simulation, VisitDesign
+
+for _module in iter_modules(__path__):  # a new file here that defines a `kind` needs no other mention
+    import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
     "ConstantModel",

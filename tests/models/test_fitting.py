@@ -1,4 +1,3 @@
-import importlib.util
 import random
 
 import numpy as np
@@ -7,21 +6,11 @@ import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.common import REFERENCES, clean, refereed
 from benchmarks.truths import Case, truth
 from leaspy_lib import Data, VisitDesign
 from leaspy_lib.estimation import checkpoint, saem
 from leaspy_lib.models import JointModel, LinearModel, LogisticModel, LogisticMultivariateMixtureModel
-
-BEST_KNOWN = [  # marginal log-likelihoods of the reference cohorts
-    ("putamen", LogisticModel(source_dimension=0), 3992.3),
-    ("paquid", LogisticModel(source_dimension=1), 5236.2),
-    ("pbc", LogisticModel(source_dimension=2), 8729.1),
-    ("alzheimer", LogisticModel(source_dimension=2), 13629.9),
-    ("parkinson", LogisticModel(source_dimension=3), 25763.0),
-    ("parkinson", LogisticModel(source_dimension=1), 21820.8),
-    ("pbc-events", JointModel(source_dimension=2, delayed_entry=False), 8151.9),
-    ("pbc-events", JointModel(source_dimension=2), 8190.4),
-]
 
 
 @pytest.fixture(scope="module")
@@ -33,21 +22,18 @@ def standardised_errors(model, true):
     return ((model.estimates() - true.estimates()) / model.summary()["std_error"]).abs()
 
 
-@pytest.mark.parametrize(("cohort", "model", "best"), BEST_KNOWN)
-def test_real_cohorts_reach_the_best_known_likelihood(shared, cohort, model, best):
-    data = Data.read(shared / "cohorts" / "clean" / f"{cohort}.csv")
+@pytest.mark.parametrize("name", REFERENCES)
+def test_real_cohorts_reach_the_best_known_likelihood(shared, name):
+    cohort, model, best = REFERENCES[name]
+    data = clean(cohort)
     assert model.fit(data).converged
     assert model.log_likelihood(data) == pytest.approx(best, abs=1.0)
 
 
-def test_the_likelihood_agrees_with_an_independent_referee(shared, tmp_path):
-    spec = importlib.util.spec_from_file_location("referee", shared / "tools" / "referee.py")
-    referee = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(referee)
-    data = Data.read(shared / "cohorts" / "clean" / "pbc-events.csv")
+def test_the_likelihood_agrees_with_an_independent_referee(shared):
+    data = clean("pbc-events")
     model, few = JointModel(source_dimension=2).fit(data), data.take(np.arange(80))
-    model.export_leaspy(tmp_path / "model.json")
-    value, error = referee.log_likelihood(tmp_path / "model.json", few.to_dataframe(), delayed_entry=True)
+    value, error = refereed(model, few)
     assert model.log_likelihood(few) == pytest.approx(value, abs=4 * error + 0.1)
 
 
