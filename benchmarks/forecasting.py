@@ -1,23 +1,16 @@
-"""Forecast errors, interval coverage, risk scores, the size of the trial's test, and the cost of evaluation.
+"""Forecast errors, interval coverage, risk scores, and the size of the trial's test.
 
-    LEASPY_SHARED=folder python benchmarks/forecasting.py [--cohorts 200] [part ...]
-
-The parts `forecasts` and `risks` read LEASPY_SHARED/cohorts/clean, and are skipped without it.
+LEASPY_SHARED=folder python -m benchmarks.forecasting [part ...]
 """
 
-import argparse
-import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from time import process_time
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from truths import truth
 
+from benchmarks.common import Rows, clean, main
+from benchmarks.truths import KINDS, truth
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation import cross_validate
 from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses, visit_ranks
@@ -29,16 +22,9 @@ from leaspy_lib.models import (
     Model,
     ProgressionModel,
 )
-from leaspy_lib.report import write_report
 from leaspy_lib.studies import trial_power
 
-Rows = Iterator[dict[str, Any]]
 REAL = {"paquid": (1, 0.1000), "pbc": (2, 0.0694)}  # sources, and the error of Leaspy's forecasts
-KINDS = ("logistic", "linear", "shared speed", "student", "covariates", "joint", "mixture", "ordinal")
-
-
-def clean(name: str) -> Data:
-    return Data.read(Path(os.environ["LEASPY_SHARED"], "cohorts", "clean", f"{name}.csv"))
 
 
 def error_of_the_mode(model: ProgressionModel, data: Data) -> float:
@@ -49,7 +35,7 @@ def error_of_the_mode(model: ProgressionModel, data: Data) -> float:
     return float(np.nanmean(np.abs(estimates.to_numpy() - later.values)))
 
 
-def forecasts(cohorts: int) -> Rows:
+def forecasts(options: Namespace) -> Rows:
     """Later visits from the first two, on the model's scale: fitted to the whole cohort, and cross-validated."""
     for name, (sources, leaspy) in REAL.items():
         models: dict[str, Model] = {
@@ -63,8 +49,9 @@ def forecasts(cohorts: int) -> Rows:
         }
         if name == "pbc":
             models["joint"] = JointModel(source_dimension=sources)
+            models["joint, Student"] = JointModel(source_dimension=sources, obs_models="student")
         for label, model in models.items():
-            data = clean("pbc-events" if label == "joint" else name)
+            data = clean("pbc-events" if isinstance(model, JointModel) else name)
             whole = losses(forecast_later_visits({label: model.fit(data)}, data, 2))
             held_out = losses(cross_validate(model, data).forecasts.query("method == 'model'"))
             row = {"cohort": name, "model": label, "mae": whole["mae"].mean(), "coverage": whole["coverage"].mean()}
@@ -73,7 +60,7 @@ def forecasts(cohorts: int) -> Rows:
             yield row | held_out[["mae", "crps", "coverage"]].mean().add_prefix("held-out ").to_dict()
 
 
-def risks(cohorts: int) -> Rows:
+def risks(options: Namespace) -> Rows:
     """Death or transplant in pbc-events between 5 and 8 years after entry, cross-validated."""
     variants: dict[str, dict[str, Any]] = {
         "default": {},
@@ -86,60 +73,31 @@ def risks(cohorts: int) -> Rows:
         yield {"joint model": name, **evaluation.event_scores.iloc[0].to_dict()}
 
 
-def coverage(cohorts: int) -> Rows:
+def coverage(options: Namespace) -> Rows:
     """Fitted to 200 simulated subjects; 95% intervals for the later visits of 50 new ones, from their first two."""
     for name in KINDS:
         true, shares, converged = truth(name), [], 0
-        for seed in range(cohorts):
+        for seed in range(options.cohorts):
             model = true.clone().fit(true.simulate(200, seed=2 * seed).data, seed=seed, progress_bar=False)
             new = true.simulate(50, seed=2 * seed + 1).data
             shares.append(losses(forecast_later_visits({name: model}, new, 2))["coverage"].mean())
             converged += model.converged
         error = pd.Series(shares).sem()
-        yield {"model": name, "cohorts": cohorts, "converged": converged, "coverage": np.mean(shares), "error": error}
+        yield {
+            "model": name,
+            "cohorts": options.cohorts,
+            "converged": converged,
+            "coverage": np.mean(shares),
+            "error": error,
+        }
 
 
-def trials(cohorts: int) -> Rows:
+def trials(options: Namespace) -> Rows:
     """Rejections in 10,000 trials of a treatment that does nothing, by subjects per arm, with 10% dropout."""
     for name in KINDS:
         table = trial_power(truth(name), slowing=0, sample_sizes=(25, 100, 400), dropout=0.1, trials=10_000)
         yield {"model": name} | {f"{row.enrolment} {row.per_arm}": row.power for row in table.itertuples()}
 
 
-def cost(cohorts: int) -> Rows:
-    """Processor seconds of a logistic fit, of its default evaluation, and of its report."""
-
-    def seconds(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-        began = process_time()
-        return work(*arguments), process_time() - began
-
-    true = truth("logistic")
-    for n_subjects in (50, 500, 10_000, 100_000):
-        data = true.simulate(n_subjects).data
-        model, fit = seconds(true.clone().fit, data)
-        model.summary(), model.fit_metrics
-        evaluation, evaluate = seconds(cross_validate, model, data)
-        with TemporaryDirectory() as folder:
-            _, report = seconds(write_report, Path(folder, "report.html"), model, data, evaluation)
-            size = Path(folder, "report.html").stat().st_size / 1e6
-        if n_subjects > 50:  # the first round pays for imports
-            times = {"fit": fit, "evaluation": evaluate, "evaluation / fit": evaluate / fit, "report": report}
-            yield {"subjects": n_subjects, **times, "report MB": size}
-
-
-def main() -> None:
-    parts = {part.__name__: part for part in (forecasts, risks, coverage, trials, cost)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--cohorts", type=int, default=200, help="simulated cohorts for each kind of model")
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    for name in arguments.parts:
-        if name in ("forecasts", "risks") and "LEASPY_SHARED" not in os.environ:
-            continue
-        table = pd.DataFrame(parts[name](arguments.cohorts))
-        print(parts[name].__doc__, table.round(4).to_string(index=False), "", sep="\n", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, [forecasts, risks, coverage, trials], cohorts=200)

@@ -19,14 +19,13 @@ from time import perf_counter
 import pandas as pd
 
 from benchmarks.common import Rows, main, timed
-from benchmarks.truths import truth
+from benchmarks.truths import KINDS, truth
 from leaspy_lib import Data
 from leaspy_lib.data import write_csv
 from leaspy_lib.evaluation import cross_validate
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.report import write_report
 
-KINDS = ["logistic", "linear", "shared speed", "student", "ordinal", "covariates", "joint", "mixture"]
 REGISTERED = """
 import json, os, sys, time
 from leaspy_flows.home import PRIVACY

@@ -51,6 +51,7 @@ CASES = {
         settings={"covariates": ["x"], "obs_models": {"y0": "ordinal"}},
     ),
 }
+KINDS = ["logistic", "linear", "shared speed", "student", "ordinal", "covariates", "joint", "mixture"]
 
 
 def course(kind: type[ProgressionModel], n_outcomes: int, n_sources: int, seed: int = 0) -> dict[str, Any]:

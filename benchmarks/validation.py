@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import REFERENCES, Rows, clean, main, refereed
-from benchmarks.truths import CASES, Case, truth
+from benchmarks.truths import KINDS, Case, truth
 from leaspy_lib import VisitDesign
 from leaspy_lib.models import LogisticModel
 from leaspy_lib.studies import recovery_study
@@ -50,7 +50,7 @@ def coverage(options: Namespace) -> Rows:
 
 
 def clusters(options: Namespace) -> Rows:
-    """Ten cohorts of 400 subjects each: the adjusted Rand index, and the number of clusters that BIC picks from 1 to 4."""
+    """In ten cohorts of 400 subjects: the adjusted Rand index, and BIC's choice among 1 to 4 clusters."""
     for name, parameters in MIXTURES.items():
         true, agreement, picks = truth(Case(LogisticModel, parameters=parameters)), [], []
         for seed in range(10):
@@ -85,4 +85,4 @@ def sources(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [maxima, coverage, clusters, sources], seeds=20, cohorts=200, kinds=list(CASES))
+    main(__doc__, [maxima, coverage, clusters, sources], seeds=20, cohorts=200, kinds=KINDS)
