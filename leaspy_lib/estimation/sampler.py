@@ -60,6 +60,10 @@ def lattice(size: int, n_effects: int, device: torch.device, dtype: torch.dtype)
     return torch.tensor(points[chosen][..., None], dtype=dtype, device=device)
 
 
+def seeded(random: np.random.Generator, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(int(random.integers(2**63)))
+
+
 def shifted(shift: Tensor, size: int) -> Tensor:
     """`size` points (R, D, M, N) of a lattice through each subject's `shift`."""
     return (shift[:, :, None] + lattice(size, shift.shape[1], shift.device, shift.dtype)).frac_()

@@ -1,15 +1,17 @@
 """One iteration of MCMC-SAEM: simulate the effects, estimate the score, and take a Newton-type M-step."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from leaspy_lib.estimation.modes import climb, covariance_root, newton_step, prior_centre
-from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick
+from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick, seeded
 from leaspy_lib.estimation.space import Space
+from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.part import block_diagonal
 from leaspy_lib.parts.population import JointCurvature, Population
@@ -33,6 +35,16 @@ class State(NamedTuple):
     centres: list[Tensor]  # (R, D, N) for each block
     chains: list[Tensor]  # (R, D, N) for each block, in the unit cube
 
+    @property
+    def expected_gain(self) -> Tensor:
+        return (self.gradient * self.direction).sum(1)
+
+    @property
+    def settled(self) -> Tensor:
+        """Whether what a step could gain is down to the size of its noise."""
+        small = self.expected_gain < 0.5 + 0.06 * self.theta.shape[1]
+        return small & self.log_likelihood.isfinite() & (self.reach == 1)
+
     def map(self, change: Callable[..., Tensor], *others: "State") -> "State":
         """With `change` applied to each tensor, and to its counterparts in `others`."""
         fields = zip(self, *others, strict=True)
@@ -48,29 +60,26 @@ class Pace(NamedTuple):
     momentum: float = 0.0
 
 
-def init(space: Space, theta: Tensor, blocks: list[Block], generator: torch.Generator, climbs: int = 2) -> State:
-    guide, centres = space.population(theta).guide, []
-    for block in blocks:
-        centre = prior_centre(guide, block)
-        for _ in range(climbs):
-            centre = climb(guide, centre, block)[0]
-        centres.append(centre)
+def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Generator) -> State:
+    guide, generator = space.population(theta).guide, seeded(random, theta.device)
+
+    def centre_of(block: Block) -> Tensor:
+        return climb(guide, climb(guide, prior_centre(guide, block), block)[0], block)[0]
+
+    centres = for_each_block(centre_of, blocks)
     chains = [
-        torch.rand(c.shape, generator=generator, dtype=b.dtype, device=c.device)
-        for c, b in zip(centres, blocks, strict=True)
+        torch.rand(each.shape, generator=generator, dtype=blocks[0].dtype, device=theta.device) for each in centres
     ]
     zeros, ones = torch.zeros_like(theta), torch.ones_like(theta[:, 0])
     return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), zeros.diag_embed(), centres, chains)
 
 
-def step(space: Space, state: State, blocks: list[Block], generator: torch.Generator, pace: Pace) -> State:
+def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
     """Nothing here waits for the device."""
     theta = torch.addcmul(state.theta, state.direction * state.reach[:, None], space.steps)
     population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
-    sweeps = [
-        _sweep(population, block, centre, orbit(chain, pace.draws, generator), generator, pace)
-        for block, centre, chain in zip(blocks, state.centres, state.chains, strict=True)
-    ]
+    generators = [seeded(random, theta.device) for _ in blocks]
+    sweeps = for_each_block(partial(_sweep, population, pace), blocks, state.centres, state.chains, generators)
     centres, chains, *totals = map(list, zip(*sweeps, strict=True))
     log_likelihood, score, *information = (reduce(torch.add, each) for each in totals)
     n_subjects = sum(len(block.subjects) for block in blocks)
@@ -85,17 +94,8 @@ def step(space: Space, state: State, blocks: list[Block], generator: torch.Gener
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
     direction.addcmul_(state.direction, state.reach[:, None], value=pace.momentum)
     direction = direction / direction.abs().amax(1, keepdim=True).clamp_min(1)
-    reached = State(
-        theta,
-        direction,
-        (2 * state.reach).clamp_max(1),
-        log_likelihood,
-        gradient,
-        curvature,
-        stiffening,
-        centres,
-        chains,
-    )
+    reach = (2 * state.reach).clamp_max(1)
+    reached = State(theta, direction, reach, log_likelihood, gradient, curvature, stiffening, centres, chains)
 
     tolerance = 2 + n_subjects**0.5 + n_subjects / 25  # the estimate's noise, and its bias, which depends on the draws
     usable = (log_likelihood + direction.sum(1)).isfinite()
@@ -115,13 +115,14 @@ def _stiffening(state: State, gradient: Tensor) -> Tensor:
 
 
 def _sweep(
-    population: Population, block: Block, centre: Tensor, points: Tensor, generator: torch.Generator, pace: Pace
+    population: Population, pace: Pace, block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, ...]:
     """The block's new centres and chains, and its log-likelihood, score and (if due) information in the tables."""
     guide = population.guide
     if not pace.calm:
         centre = climb(guide, centre, block)[0]
     centre, root, curvature = climb(guide, centre, block, with_table=guide is population)
+    points = orbit(chain, pace.draws, generator)
     z, log_proposal = Proposal(centre, root).draws(points)
     if guide is not population:
         curvature = population.curvature(centre, block, with_table=True)

@@ -4,9 +4,6 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from leaspy_lib.models.base import Model, build_model
-from importlib import import_module
-from pkgutil import iter_modules
-
 from leaspy_lib.models.baselines import ConstantModel, LMEModel
 from leaspy_lib.models.family import (
     JointModel,

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -20,10 +21,11 @@ def ready(case, device):
 
 
 @pytest.mark.parametrize("case", ["student", "everything"])
-def test_an_iteration_stays_on_its_device_and_reads_no_value(case):
+def test_an_iteration_stays_on_its_device_and_reads_no_value(case, monkeypatch):
     """Meta tensors have no values to read, and refuse to mix with tensors on the CPU."""
     space, theta, blocks = ready(case, torch.device("meta"))
-    state = step(space, init(space, theta, blocks, None, climbs=0), blocks, None, Pace(7, calm=True))
+    monkeypatch.setattr("leaspy_lib.estimation.step.seeded", lambda random, device: None)  # meta has no generator
+    state = step(space, init(space, theta, blocks, None), blocks, None, Pace(7))
     assert state.theta.is_meta and state.chains[0].is_meta
 
 
@@ -31,11 +33,11 @@ def test_an_iteration_stays_on_its_device_and_reads_no_value(case):
 @pytest.mark.parametrize("case", CASES)
 def test_an_iteration_never_waits_for_the_gpu(case):
     space, theta, blocks = ready(case, torch.device("cuda"))
-    generator = torch.Generator("cuda").manual_seed(0)
-    state = step(space, init(space, theta, blocks, generator), blocks, generator, Pace(7))
+    random = np.random.default_rng(0)
+    state = step(space, init(space, theta, blocks, random), blocks, random, Pace(7))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        state = step(space, state, blocks, generator, Pace(7))
+        state = step(space, state, blocks, random, Pace(7))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert state.log_likelihood.isfinite().all()

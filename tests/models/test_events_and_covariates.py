@@ -66,9 +66,7 @@ def test_simulated_events_are_as_frequent_as_the_incidence_says(delayed_entry):
         )
     )
     data, effects = model.simulate(20_000, seed=0, visits=VisitDesign(5, 2.0, 0.0, 72, 0))
-    risks = model.estimate_incidence(
-        dict.fromkeys(data.ids, 80.0), effects, 72.0 if delayed_entry else -np.inf
-    )
+    risks = model.estimate_incidence(dict.fromkeys(data.ids, 80.0), effects, 72.0 if delayed_entry else -np.inf)
     observed = np.bincount(data.events["EVENT_BOOL"])
     assert stats.chisquare(observed, risks.sum().to_numpy()).pvalue > 0.001
 

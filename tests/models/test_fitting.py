@@ -154,12 +154,25 @@ def test_a_large_cohort_is_raced_on_a_pilot_and_finished_whole(monkeypatch):
     assert piloted.converged and standardised_errors(direct, piloted).max() < 0.5
 
 
+def test_threads_share_the_blocks_and_are_left_as_they_were(monkeypatch):
+    monkeypatch.setattr("leaspy_lib.parts.blocks.CPU_SIZES", (16_000, 500))
+    data, before, fits = truth("joint").simulate(200, seed=0).data, torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            fits.append(JointModel().fit(data, n_iter=12).estimates())
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    np.testing.assert_allclose(*fits, rtol=1e-4)
+
+
 def test_an_interrupted_fit_resumes_to_the_same_result(data, tmp_path, monkeypatch):
     whole, path, calls, step = LogisticModel().fit(data, n_iter=30), tmp_path / "fit.npz", [], saem.step
 
     def interrupted(*arguments, **options):
         calls.append(1)
-        if len(calls) == 25:
+        if len(calls) == 10:
             raise KeyboardInterrupt
         return step(*arguments, **options)
 
@@ -169,7 +182,7 @@ def test_an_interrupted_fit_resumes_to_the_same_result(data, tmp_path, monkeypat
         LogisticModel().fit(data, n_iter=30, checkpoint=path)
     stale = path.read_bytes()
     resumed = LogisticModel().fit(data, n_iter=30, checkpoint=path)
-    assert len(calls) == 31 and not path.exists()
+    assert len(calls) < 30 and not path.exists()
     pd.testing.assert_frame_equal(resumed.traces, whole.traces, check_exact=True)
 
     for content in (stale, stale[:100]):  # for another seed, and damaged

@@ -1,0 +1,78 @@
+"""Choosing where to go on from: rival starts are iterated together, and the best one wins."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leaspy_lib.estimation.cluster_starts import cluster_guesses
+from leaspy_lib.estimation.modes import climb
+from leaspy_lib.estimation.posterior import weigh
+from leaspy_lib.estimation.sampler import Proposal, seeded, shifted
+from leaspy_lib.estimation.space import Space
+from leaspy_lib.estimation.starts import first_guesses
+from leaspy_lib.estimation.step import Pace, State, init, step
+from leaspy_lib.parts.blocks import Block, Cohort
+from leaspy_lib.parts.structure import Tables
+
+LONGEST_RACE, JUDGING_DRAWS = 30, 61
+Report = Callable[[int, float], None]  # hears of each iteration's number and log-likelihood
+
+
+class Trace(NamedTuple):
+    """One row for each iteration."""
+
+    theta: Tensor  # (T, p)
+    gradient: Tensor  # (T, p)
+    log_likelihood: Tensor  # (T,)
+
+
+def rivals(space: Space, cohort: Cohort, blocks: list[Block], random: np.random.Generator) -> Tables:
+    """Starts read off the data. Those of a mixture split the winner among single-cluster ones."""
+    structure = space.structure
+    guesses = first_guesses(structure.single_cluster, cohort, random)
+    if structure.n_clusters == 1:
+        return guesses
+    single = Space(structure.single_cluster, cohort, space.steps.device)
+    state, _ = race(single, guesses, blocks, random, LONGEST_RACE, lambda iteration, log_likelihood: None)
+    plain, modes = single.population(state.theta), [centre[:, :, None] for centre in state.centres]
+    effects = torch.cat(list(map(plain.individual, modes, blocks)), 3)[0, :, 0]
+    means = torch.cat([plain.effects.pooled.means(block.covariates)[0] for block in blocks], 1)
+    return cluster_guesses(Tables.of(plain.map(Tensor.cpu)), effects.cpu(), means.cpu(), structure.n_clusters, random)
+
+
+def race(
+    space: Space, starts: Tables, blocks: list[Block], random: np.random.Generator, longest: int, report: Report
+) -> tuple[State, Trace]:
+    """Drop the starts that cannot catch up until the rest have settled, and return the best of those."""
+    state = init(space, space.theta(starts), blocks, random)
+    rows = state.theta.new_zeros(len(state.theta), 0, 2 * space.size + 1)
+    pace = Pace(draws=7 if space.structure.n_effects <= 5 else 17)
+    noise = 2 + sum(len(block.subjects) for block in blocks) ** 0.5 / 2
+    for done in range(1, longest + 1):
+        state = step(space, state, blocks, random, pace)
+        rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
+        best = float(state.log_likelihood.max())
+        report(done, best)
+        hopeless = state.log_likelihood + 20 * state.expected_gain.clamp_min(0) + noise < best
+        if done >= 3 and hopeless.any():
+            state, rows = state.map(itemgetter(~hopeless)), rows[~hopeless]
+        if state.settled.all():
+            break
+    if len(rows) > 1:
+        winner = _judge(space, state, blocks, random).nan_to_num(-torch.inf).argmax(0, keepdim=True)
+        state, rows = state.map(itemgetter(winner)), rows[winner]
+    return state, Trace(rows[0, :, : space.size], rows[0, :, space.size : -1], rows[0, :, -1])
+
+
+def _judge(space: Space, state: State, blocks: list[Block], random: np.random.Generator) -> Tensor:
+    """Each run's log-likelihood, more precisely than an iteration gives it."""
+    population, total = space.population(state.theta), torch.zeros_like(state.reach)
+    for block, centre in zip(blocks, state.centres, strict=True):
+        around = Proposal(*climb(population.guide, centre, block)[:2])
+        shift = torch.rand(1, *centre.shape[1:], generator=seeded(random, centre.device), device=centre.device)
+        total += weigh(population, block, around, shifted(shift, JUDGING_DRAWS))[1].sum(1, dtype=torch.float64)
+    return total
