@@ -23,7 +23,7 @@ from leaspy_lib.data.problems import DataError, count, refuse
 class Data:
     """N subjects, V visits and K outcomes. `read` and `from_dataframe` validate; the constructor trusts."""
 
-    ids: pd.Index  # (N,) text, sorted
+    ids: pd.Index  # (N,) text, or whole numbers if a DataFrame had those; sorted as text
     starts: np.ndarray  # (N + 1,) subject i has the visits starts[i]:starts[i + 1], at least one
     times: np.ndarray  # (V,) increasing within a subject
     values: np.ndarray  # (V, K) in the outcomes' own units, NaN if missing
@@ -35,7 +35,15 @@ class Data:
     @classmethod
     def from_dataframe(cls, frame: pd.DataFrame, data_type: str | None = None, **settings: Any) -> Self:
         """A cohort from one row per visit, with the settings of `Layout`. ID and TIME are columns or the index."""
-        return cls(**assemble(frame, Layout.of(data_type=data_type, **settings)))._observed()
+        layout = Layout.of(data_type=data_type, **settings)
+        fields = assemble(frame, layout)
+        types = [*frame.dtypes.items(), *frame.index[:0].to_frame(allow_duplicates=True).dtypes.items()]
+        if any(matches(layout.id_column, [str(name)]) and dtype.kind == "i" for name, dtype in types):
+            fields["ids"] = fields["ids"].astype(np.int64)  # so that results join with the caller's own tables
+            fields |= {
+                name: fields[name].set_axis(fields["ids"]) for name in ("events", "covariates") if name in fields
+            }
+        return cls(**fields)._observed()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], data_type: str | None = None, **settings: Any) -> Self:
@@ -88,7 +96,7 @@ class Data:
     def fingerprint(self) -> str:
         """A SHA-256 digest of the content and its declarations, whatever the order of rows and columns."""
         declarations = sorted((name, vars(outcome)) for name, outcome in self.outcomes.items())
-        digest = hashlib.sha256(json.dumps([self.ids.tolist(), declarations]).encode())
+        digest = hashlib.sha256(json.dumps([self.ids.astype(str).tolist(), declarations]).encode())
         by_visit = {"TIME": self.times, **dict(zip(self.outcomes, self.values.T, strict=True))}
         columns = [("", self.starts), *sorted(by_visit.items()), *sorted(self._subject_columns().items())]
         for name, column in columns:

@@ -3,23 +3,33 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from leaspy_lib.estimation.starts import MOST_STARTS, distinct
+from leaspy_lib.estimation.starts import distinct
 from leaspy_lib.parts.effects import LOG_STD, MEAN, SOURCES, TAU, XI
 from leaspy_lib.parts.structure import Tables
 
 RANDOM_TRIALS, ITERATIONS = 16, 30
+TIGHT = 0.2  # of a split's variance: SAEM widens a cluster much sooner than it narrows one
+MOST_FREE, PINNED = 4, (0.0, -0.6, 0.6)  # starts that choose their slide; slides of the others, in deviations of τ
 
 
 def cluster_guesses(
-    plain: Tables, effects: Tensor, means: Tensor, n_clusters: int, random: np.random.Generator
+    plain: Tables, guess: Tables, effects: Tensor, means: Tensor, n_clusters: int, random: np.random.Generator
 ) -> Tables:
-    """From the plain fit's tables, and its subjects' effects and prior means (D, N)."""
-    std = plain.effects[0, 0, :, LOG_STD].exp()
+    """From the plain fit, its first guess, and its subjects' effects and prior means (D, N).
+
+    Moving the reference point by c along the curve adds c e^−ξ to each onset and changes no trajectory. A plain fit
+    uses that slide to blur clusters into one normal law. So some mixtures choose their own slide, and others split
+    the onsets at slides around the first guess, which lies in the middle of the data.
+    """
+    std, rate = plain.effects[0, 0, :, LOG_STD].exp(), plain.lines[0, :, 0]
     lag = (-effects[XI]).exp() * (plain.events.numel() == 0)  # a hazard ties the reference point down
-    log_weights, centres, variances, slide = _mixtures(
-        (effects - means) / std[:, None], lag - lag.mean(), n_clusters, random
-    )
+    back = rate @ (guess.lines[0, :, -1] - plain.lines[0, :, -1]) / (rate @ rate) / std[TAU]
+    points, centred_lag = (effects - means) / std[:, None], lag - lag.mean()
+    free = _free_mixtures(points, centred_lag, n_clusters, random)
+    pinned = _onset_splits(points, centred_lag, n_clusters, back + torch.tensor(PINNED if lag.any() else PINNED[:1]))
+    log_weights, centres, variances, slide = (torch.cat(pair) for pair in zip(free, pinned, strict=True))
     count, slide = len(centres), slide * std[TAU]
     tables = plain.effects.repeat(count, n_clusters, 1, 1)
     tables[..., MEAN] += centres * std
@@ -36,12 +46,24 @@ def cluster_guesses(
     return Tables(lines, tables, log_weights, events, [table.repeat(count, 1, 1) for table in plain.noise])
 
 
-def _mixtures(points: Tensor, lag: Tensor, n_clusters: int, random: np.random.Generator) -> tuple[Tensor, ...]:
-    """The best distinct diagonal mixtures of points (D, N), by EM from splits along each axis and from random centres.
+def _onset_splits(points: Tensor, lag: Tensor, n_clusters: int, slides: Tensor) -> tuple[Tensor, ...]:
+    """For each slide, k-means on the onsets alone, as tight clusters."""
+    onsets = points[TAU] + slides[:, None] * lag
+    low, high = onsets.quantile(torch.tensor([0.02, 0.98], dtype=onsets.dtype), 1)[..., None]
+    centres = low.lerp(high, (torch.arange(n_clusters, dtype=onsets.dtype) + 0.5) / n_clusters)
+    for _ in range(ITERATIONS // 3):
+        members = one_hot((onsets[..., None] - centres[:, None]).abs().argmin(2), n_clusters).double()
+        mass = members.sum(1) + 1
+        centres = ((onsets[:, None] @ members)[:, 0] + centres) / mass
+    means = torch.zeros(*centres.shape, len(points), dtype=centres.dtype)
+    variances = torch.ones_like(means)
+    means[..., TAU] = centres
+    variances[..., TAU] = (((onsets[..., None] - centres[:, None]).square() * members).sum(1) + 0.1) / mass * TIGHT
+    return mass.log().log_softmax(1), means, variances, slides
 
-    Moving the reference point by c along the curve adds c × lag to each onset and changes no trajectory. A plain fit
-    uses that freedom to blur clusters into one normal law, so each mixture chooses its own c.
-    """
+
+def _free_mixtures(points: Tensor, lag: Tensor, n_clusters: int, random: np.random.Generator) -> tuple[Tensor, ...]:
+    """The best distinct diagonal mixtures and their slides, by EM from splits along axes and random centres."""
     size, count = points.shape
     quantiles = ((torch.arange(n_clusters) + 0.5) / n_clusters).double()
     splits = (points.quantile(quantiles, 1)[..., None] * torch.eye(size)).transpose(0, 1)
@@ -70,5 +92,5 @@ def _mixtures(points: Tensor, lag: Tensor, n_clusters: int, random: np.random.Ge
         means[..., TAU] += move[:, None] * mean_lag
     ranking = joint.logsumexp(1).sum(1).argsort(descending=True, stable=True).numpy()
     traits = torch.cat([means, log_weights.exp()[..., None]], 2).sort(1).values.flatten(1).numpy() / 2
-    kept = distinct(traits, ranking, [], MOST_STARTS)
+    kept = distinct(traits, ranking, [], MOST_FREE)
     return log_weights[kept], means[kept], variances[kept], slide[kept]

@@ -14,11 +14,11 @@ from leaspy_lib.estimation.posterior import weigh
 from leaspy_lib.estimation.sampler import Proposal, seeded, shifted
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.starts import first_guesses
-from leaspy_lib.estimation.step import Pace, State, init, step
+from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, step
 from leaspy_lib.parts.blocks import Block, Cohort
 from leaspy_lib.parts.structure import Tables
 
-LONGEST_RACE, JUDGING_DRAWS = 30, 61
+SHORTEST_RACE, LONGEST_RACE, JUDGING_DRAWS = 5, 30, 61
 Report = Callable[[int, float], None]  # hears of each iteration's number and log-likelihood
 
 
@@ -41,7 +41,9 @@ def rivals(space: Space, cohort: Cohort, blocks: list[Block], random: np.random.
     plain, modes = single.population(state.theta), [centre[:, :, None] for centre in state.centres]
     effects = torch.cat(list(map(plain.individual, modes, blocks)), 3)[0, :, 0]
     means = torch.cat([plain.effects.pooled.means(block.covariates)[0] for block in blocks], 1)
-    return cluster_guesses(Tables.of(plain.map(Tensor.cpu)), effects.cpu(), means.cpu(), structure.n_clusters, random)
+    return cluster_guesses(
+        Tables.of(plain.map(Tensor.cpu)), guesses, effects.cpu(), means.cpu(), structure.n_clusters, random
+    )
 
 
 def race(
@@ -50,17 +52,17 @@ def race(
     """Drop the starts that cannot catch up until the rest have settled, and return the best of those."""
     state = init(space, space.theta(starts), blocks, random)
     rows = state.theta.new_zeros(len(state.theta), 0, 2 * space.size + 1)
-    pace = Pace(draws=7 if space.structure.n_effects <= 5 else 17)
+    draws, shortest = 7 if space.structure.n_effects <= 5 else 17, SHORTEST_RACE * space.structure.patience
     noise = 2 + sum(len(block.subjects) for block in blocks) ** 0.5 / 2
     for done in range(1, longest + 1):
-        state = step(space, state, blocks, random, pace)
+        state = step(space, state, blocks, random, Pace(draws, momentum=MOMENTUM * (SHORTEST_RACE < done <= shortest)))
         rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
         best = float(state.log_likelihood.max())
         report(done, best)
         hopeless = state.log_likelihood + 20 * state.expected_gain.clamp_min(0) + noise < best
         if done >= 3 and hopeless.any():
             state, rows = state.map(itemgetter(~hopeless)), rows[~hopeless]
-        if state.settled.all():
+        if state.settled.all() and (done >= shortest or len(rows) == 1):
             break
     if len(rows) > 1:
         winner = _judge(space, state, blocks, random).nan_to_num(-torch.inf).argmax(0, keepdim=True)

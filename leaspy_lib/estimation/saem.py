@@ -10,14 +10,13 @@ from torch import Tensor
 from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.race import LONGEST_RACE, Report, Trace, race, rivals
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import Pace, State, init, solve, step
+from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, likelihood_slack, solve, step
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.structure import Structure, Tables
 
 PILOT_SUBJECTS = 500
 LONGEST_CLIMB, MOST_ITERATIONS, SHORTEST_WINDOW = 60, 400, 5
 NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
-MOMENTUM = 0.4
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Window(NamedTuple):
     drift: float  # what a Newton step on the mean score would still gain
     noise: float  # the expected loss from Monte Carlo error
     length: int
+    long_enough: bool = False
+    fallen: bool = False  # whether the likelihood has been clearly higher, so that the sampler has lost its way
 
     @property
     def noise_allowed(self) -> float:
@@ -48,7 +49,7 @@ class Window(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        return self.length >= SHORTEST_WINDOW and not self.moving and self.noise < self.noise_allowed
+        return self.long_enough and not self.fallen and not self.moving and self.noise < self.noise_allowed
 
 
 class Fit(NamedTuple):
@@ -69,7 +70,9 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         )
         while True:
             done = len(trace.theta)
-            window = _window(state, trace, burn_in, schedule)
+            window = _window(
+                state, trace, burn_in, schedule, SHORTEST_WINDOW * structure.patience, likelihood_slack(blocks)
+            )
             if done >= last or (window.converged and not schedule.n_iter):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
@@ -109,17 +112,19 @@ def _pace(state: State, window: Window, averaged: int | None) -> Pace:
     if averaged is None:
         return Pace(draws=17)
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
-    return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 8 else 0.0)
+    return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
 
 
-def _window(state: State, trace: Trace, burn_in: int | None, schedule: Schedule) -> Window:
+def _window(state: State, trace: Trace, burn_in: int | None, schedule: Schedule, shortest: int, slack: float) -> Window:
     """All iterations after a burn-in that the user chose, else the later two thirds of those since the run settled."""
     since = 0 if burn_in is None else len(trace.theta) - burn_in
-    length = since if schedule.n_burn_in_iter is not None else max(min(since, SHORTEST_WINDOW), 2 * since // 3)
+    length = since if schedule.n_burn_in_iter is not None else max(min(since, shortest), 2 * since // 3)
     if length < 1:
         return Window(state.theta, np.inf, np.inf, 0)
     gradients = trace.gradient[-length:]
     mean = gradients.mean(0, keepdim=True)
     pulls = torch.cat([mean, gradients - mean])
     gains = ((pulls * solve(state.curvature, pulls[None])[0]).sum(1) / 2).nan_to_num(np.inf).tolist()
-    return Window(trace.theta[-length:].mean(0, keepdim=True), gains[0], sum(gains[1:]) / length**2, length)
+    fallen = bool(trace.log_likelihood[-length:].mean() < trace.log_likelihood[-since:].max() - slack)
+    theta = trace.theta[-length:].mean(0, keepdim=True)
+    return Window(theta, gains[0], sum(gains[1:]) / length**2, length, length >= shortest, fallen)

@@ -12,10 +12,12 @@ from leaspy_lib.parts.population import Population
 from leaspy_lib.parts.structure import Structure, Tables
 
 NUDGE = 1e-7  # of a step, for finite differences of the map from θ to tables
+# With very few events the likelihood can rise for ever towards a hazard that is a wall, which no sampler can follow.
+LARGEST_SHAPE, LARGEST_SHIFT, NO_LIMIT = 25.0, 5.0, 1e9
 
 
 class Space:
-    """Ties and fixed zeros are an index into θ; positivity, orthogonality and centring are applied on top.
+    """Ties and fixed zeros are an index into θ; positivity, limits, orthogonality and centring come on top.
 
     Some directions of θ change nothing, such as a rotation of the sources. They have no gradient, so no step takes
     them. `steps` is the largest sensible move of each entry: all damping and bounds are stated in it.
@@ -28,6 +30,13 @@ class Space:
         self._shapes = [table.shape[1:] for table in labels.all()]
         kept, self._entries = _flat(labels)[0].unique(return_inverse=True)  # 0 stands for a fixed zero
         self._index = self._entries.to(device)
+        limits = [
+            NO_LIMIT,
+            np.log(LARGEST_SHAPE),
+            *[LARGEST_SHIFT] * structure.n_sources,
+            *[NO_LIMIT] * len(structure.on_hazard),
+        ]
+        self._event_limits = torch.tensor(limits, dtype=torch.float64, device=device)
         self.size = len(kept) - 1
         self.steps = self._pooled(_steps(structure, cohort))[0]
 
@@ -44,14 +53,17 @@ class Space:
             centre[..., MEAN] = log_weights.exp()[:, None] @ effects[..., MEAN]
             centre[:, :, TAU] = 0
             effects = effects - centre
+        events = self._event_limits * (events / self._event_limits).tanh()
         noise = [group.law.table(free) for group, free in zip(self.structure.groups, noise, strict=True)]
         return self.structure.population(Tables(lines, effects, log_weights, events, noise))
 
     def theta(self, tables: Tables) -> Tensor:
         """The inverse of `population`, from tables on the CPU; tied entries that differ are averaged."""
         lines = torch.cat([tables.lines[..., :1].log(), tables.lines[..., 1:]], 2)
+        limits = self._event_limits.cpu()
+        events = limits * (tables.events / limits).clamp(-0.99, 0.99).atanh()
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
-        return self._pooled(tables._replace(lines=lines, noise=noise))
+        return self._pooled(tables._replace(lines=lines, noise=noise, events=events))
 
     def neighbours(self, theta: Tensor, nudge: float = NUDGE) -> Tensor:
         """Each run's θ, followed by θ nudged along each entry in turn: (R × (1 + size), size)."""

@@ -19,6 +19,7 @@ from leaspy_lib.parts.population import JointCurvature, Population
 GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
 CAUTION = 0.2  # the share of the missing information that is added, to damp what the data barely determine
 RIDGE = 0.05
+MOMENTUM = 0.4  # for a run that is slow to converge
 OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
 
@@ -82,7 +83,6 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     sweeps = for_each_block(partial(_sweep, population, pace), blocks, state.centres, state.chains, generators)
     centres, chains, *totals = map(list, zip(*sweeps, strict=True))
     log_likelihood, score, *information = (reduce(torch.add, each) for each in totals)
-    n_subjects = sum(len(block.subjects) for block in blocks)
 
     gradient = (by_table @ score[..., None])[..., 0]
     stiffening = _stiffening(state, gradient)
@@ -97,11 +97,16 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     reach = (2 * state.reach).clamp_max(1)
     reached = State(theta, direction, reach, log_likelihood, gradient, curvature, stiffening, centres, chains)
 
-    tolerance = 2 + n_subjects**0.5 + n_subjects / 25  # the estimate's noise, and its bias, which depends on the draws
     usable = (log_likelihood + direction.sum(1)).isfinite()
-    accepted = usable & ((log_likelihood > state.log_likelihood - tolerance) | (state.reach < 0.05))
+    accepted = usable & ((log_likelihood > state.log_likelihood - likelihood_slack(blocks)) | (state.reach < 0.05))
     retreated = state._replace(reach=state.reach * 0.3, chains=chains)
     return reached.map(lambda new, old: new.where(accepted.view(-1, *[1] * (new.ndim - 1)), old), retreated)
+
+
+def likelihood_slack(blocks: list[Block]) -> float:
+    """How far an iteration's log-likelihood can fall through noise, and through a bias that depends on the draws."""
+    n_subjects = sum(len(block.subjects) for block in blocks)
+    return 2 + n_subjects**0.5 + n_subjects / 25
 
 
 def _stiffening(state: State, gradient: Tensor) -> Tensor:

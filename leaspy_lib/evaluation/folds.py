@@ -17,7 +17,7 @@ from leaspy_lib.models.planning import plan
 
 def id_hashes(ids: pd.Index) -> np.ndarray:
     """SipHash with a fixed key: the same on every machine, whoever else is in the cohort."""
-    return pd.util.hash_array(ids.to_numpy(object), categorize=False)
+    return pd.util.hash_array(ids.astype(str).to_numpy(object), categorize=False)
 
 
 def sample(data: Data, size: int) -> Data:

@@ -8,7 +8,7 @@ import pandas as pd
 from leaspy_lib.errors import InputError
 
 FIRST_AGE = "age_at_first_visit"
-MOST_CATEGORIES = 30
+MOST_CATEGORIES, SMALLEST_SPREAD = 30, 0.005
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Covariate:
         mean, std = float(column.mean()), float(column.std(ddof=0))
         if column.isin([0, 1]).all():
             return cls(name, targets, [], [1 - mean, mean])
+        if 0 < std < SMALLEST_SPREAD and {"xi", "hazard"} & {*targets}:
+            raise InputError(
+                f"The covariate {name!r} varies too little to state a factor per unit. Use a smaller unit."
+            )
         return cls(name, targets, [], [], round(mean, -round(np.log10(std))) if std else mean, mean, std)
 
     @property

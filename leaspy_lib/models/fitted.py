@@ -64,13 +64,15 @@ class FittedModel(Model):
         options = FitSettings.of(algorithm, settings)
         if not isinstance(data, Data):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
+        if not isinstance(options.start, FittedModel | None):
+            raise InputError("start must be a fitted progression model. Open a file with load().")
         device = choose_device(options.device, data.values.size)
         reference = self._reference if options.start is None else options.start.blueprint.covariates
         blueprint, data = plan(self._resolved_settings(), self.curve, self.shared_speed, data, reference)
         start = None if options.start is None else tabled(blueprint, options.start._as_start_for(blueprint))
         training = train(blueprint, data, options, device, start)
         self._adopt(blueprint, training.parameters, VisitDesign.of(data))
-        self._training, self.device, self.notes = training, device, notes_on(blueprint, data)
+        self._training, self.device, self.notes = training, device, notes_on(blueprint, data, training.cohort)
         self.converged, self.verdict = training.verdict()
         return self
 

@@ -18,13 +18,15 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.information import observed_information
-from leaspy_lib.estimation.saem import SHORTEST_WINDOW, Fit, Schedule, maximise
+from leaspy_lib.estimation.saem import Fit, Schedule, maximise
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
 from leaspy_lib.models.settings import FitSettings
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.structure import Tables
+
+FEW_EVENTS = 10
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,11 @@ class Training:
                 f"Converged after {done} iterations. The score averages to zero over the last {window.length}, "
                 f"and Monte Carlo error costs about {max(window.noise, 0.01):.2f} in log-likelihood."
             )
-        if window.length < SHORTEST_WINDOW:
+        if not window.long_enough:
             return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
-        reason = "were still moving" if window.moving else "were still too noisy"
+        reason = (
+            "were still moving" if window.moving else "had left a better fit" if window.fallen else "were too noisy"
+        )
         return False, (
             f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
             "if that does not help, the data may not support this many sources, clusters or covariates."
@@ -106,12 +110,20 @@ def train(
     return Training(blueprint, cohort, fit, seed, perf_counter() - began)
 
 
-def notes_on(blueprint: Blueprint, data: Data) -> list[str]:
-    if not blueprint.n_events or not blueprint.delayed_entry or data.events is None:
-        return []
-    early = int(((data.events["EVENT_BOOL"] > 0) & (data.events["EVENT_TIME"] <= data.first_times)).sum())
-    counted = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit"
-    return [f"{counted}: they contribute their visits, but no time at risk."] if early else []
+def notes_on(blueprint: Blueprint, data: Data, cohort: Cohort) -> list[str]:
+    notes = []
+    if blueprint.n_events and data.events is not None:
+        if early := int((data.events["EVENT_BOOL"] > 0).sum() - (cohort.cause > 0).sum()):
+            counted = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit"
+            notes.append(f"{counted}: they contribute their visits, but no time at risk.")
+        for cause, count in enumerate(np.bincount(cohort.cause)[1:], 1):
+            if count < FEW_EVENTS:
+                notes.append(f"Event {cause} is seen in only {count} of the subjects, too few for reliable risks.")
+    for name, top in blueprint.top_levels.items():
+        levels = np.rint(cohort.values[:, blueprint.engine_names.index(name)] * top)
+        if unseen := int((~np.isin(np.arange(top + 1), levels)).sum()):
+            notes.append(f"{unseen} of the {top + 1} levels of {name!r} never occur, so they are fitted as impossible.")
+    return notes
 
 
 @contextmanager

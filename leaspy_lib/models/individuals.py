@@ -53,13 +53,13 @@ def effects_table(ids: pd.Index, effects: np.ndarray, mixing_matrix: np.ndarray,
 
 
 def effects_of(table: pd.DataFrame, n_sources: int) -> tuple[pd.Index, np.ndarray]:
-    """The IDs as text and the effects (N, D) in a user's table, matched by name."""
+    """The IDs and the effects (N, D) in a user's table, matched by name."""
     names = effect_names(n_sources)
     if not isinstance(table, pd.DataFrame) or set(names) - set(table.columns):
         raise InputError(f"The individual parameters must be a frame with the columns {', '.join(names)}.")
-    ids = pd.Index(table.get("ID", table.index)).astype(str).rename("ID")
+    ids = pd.Index(table.get("ID", table.index)).rename("ID")
     effects = table[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if not ids.is_unique or not np.isfinite(effects).all():
+    if not ids.astype(str).is_unique or not np.isfinite(effects).all():
         raise InputError("The individual parameters need one row for each ID, and a finite number in every cell.")
     return ids, effects
 

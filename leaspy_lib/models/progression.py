@@ -1,6 +1,7 @@
 """The public face of every progression model: what it says about subjects."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from leaspy_lib.models.base import interval_probabilities
 from leaspy_lib.models.fitted import FittedModel
 from leaspy_lib.models.settings import refuse_unknown, whole_number
 from leaspy_lib.models.simulation import Simulation, VisitDesign
-from leaspy_lib.models.times import Times, as_table, positions_in
+from leaspy_lib.models.times import Times, as_table, locate, positions_in
 from leaspy_lib.parts.effects import LOG_STD
 
 METHODS = ("scipy_minimize", "mode_posterior", "mean_posterior")
@@ -86,6 +87,8 @@ class ProgressionModel(FittedModel):
         """The age at which each subject's trajectory reaches `value`; for a level, at which it is as likely as not."""
         data, blueprint = self._prepared(data), self.blueprint
         refuse_unknown([outcome], self.outcomes, "outcome")
+        if not isinstance(value, Real):
+            raise InputError("value must be one number, in the outcome's own units.")
         with np.errstate(all="ignore"):
             scaled = float(self.outcomes[outcome].scale(value))
         row, top = blueprint.engine_names.index(outcome), blueprint.top_levels.get(outcome)
@@ -94,7 +97,7 @@ class ProgressionModel(FittedModel):
             delays = self._parameters.get(f"delays[{outcome}]", np.zeros(1))
             link = dict(enumerate(delays * float(self._population.lines[0, row, 0]), 1)).get(
                 round(scaled * top, 6), np.nan
-            )  # type: ignore[call-overload]
+            )
         if not np.isfinite(link):
             wanted = "one of its levels other than the best" if top else "strictly between its best and its worst"
             raise InputError(f"The outcome {outcome!r} never crosses {value}. Give a value that is {wanted}.")
@@ -114,7 +117,7 @@ class ProgressionModel(FittedModel):
         if data.events is not None:
             onset = data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf).to_numpy()
             data = data.keep_visits(data.times < onset[data.subject_of_visit]).without_events()
-            subjects = data.ids.get_indexer(pd.Index(table["ID"]))
+            subjects = locate(data.ids, table["ID"])
         risks, known = np.full((len(table), len(names), 1 + len(ends)), np.nan), subjects >= 0
         if known.any():
             risks[known] = prediction.risks(
@@ -137,16 +140,13 @@ class ProgressionModel(FittedModel):
                 if "hazard" in each.targets
                 else np.zeros((len(effects), len(each.terms)))
             )
-        by_subject = isinstance(event_free_at, Mapping | pd.Series)
-        since = (
-            table["ID"].map(pd.Series(event_free_at).rename(str))
-            if by_subject
-            else pd.Series(event_free_at, table.index)
-        )
-        if since.isna().any():
-            raise InputError("event_free_at must be one age, or an age for every subject in `times`.")
+        if isinstance(event_free_at, Mapping | pd.Series):
+            ages = pd.Series(event_free_at, dtype=float)
+            since = ages.to_numpy()[positions_in(ages.index, table, "event_free_at")]
+        else:
+            since = np.full(len(table), event_free_at, dtype=float)
         risks = prediction.incidence(
-            self._population, values, np.hstack(columns)[subjects], since.to_numpy(float), table["TIME"].to_numpy()
+            self._population, values, np.hstack(columns)[subjects], since, table["TIME"].to_numpy()
         )
         return pd.DataFrame(risks[..., 0].cpu().numpy(), pd.MultiIndex.from_frame(table), names)
 

@@ -15,7 +15,8 @@ from leaspy_lib.parts.structure import Tables
 
 NORMAL_QUANTILE = 1.959964
 FLAT = 0.15  # information, per step squared, under which the data leave a direction open
-OPEN_SHARE = 0.15  # a quantity is not identified if this much of its gradient lies along open directions
+# A quantity is not identified if a large share of its gradient is open, or a small one that would outweigh its error.
+LARGE_SHARE, SMALL_SHARE = 0.15, 0.04
 
 
 class Scale(NamedTuple):
@@ -59,7 +60,8 @@ def uncertainty(blueprint: Blueprint, space: Space, theta: Tensor, information: 
     strengths, axes = torch.linalg.eigh(basis.T @ information.cpu().nan_to_num(0, 0, 0) @ basis)
     axes, is_open = basis @ axes, strengths < FLAT
     errors = ((axes[:, ~is_open].T @ jacobian).square() / strengths[~is_open, None]).sum(0).sqrt()
-    errors[((axes[:, is_open].T @ directions).norm(dim=0) > OPEN_SHARE) | (errors == 0)] = torch.nan
+    share, reach = ((axes[:, is_open].T @ each).norm(dim=0) for each in (directions, jacobian))
+    errors[(share > LARGE_SHARE) | ((share > SMALL_SHARE) & (reach > errors * FLAT**0.5)) | (errors == 0)] = torch.nan
 
     offsets = torch.tensor([0, 1e-6, -NORMAL_QUANTILE, NORMAL_QUANTILE], dtype=torch.float64)[:, None]
     points = (transformed[0] + offsets * errors).split([len(each.labels) for each in rows], 1)

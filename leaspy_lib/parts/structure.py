@@ -76,6 +76,11 @@ class Structure:
         return int(lines + noise + effects + self.n_events * (2 + sources + self.on_hazard.sum()))
 
     @property
+    def patience(self) -> int:
+        """How many times longer than usual a fit must be watched. Uncertain memberships make it creep along ridges."""
+        return 3 if self.n_clusters > 1 else 1
+
+    @property
     def single_cluster(self) -> "Structure":
         return replace(self, n_clusters=1)
 

@@ -25,7 +25,7 @@ def test_id_and_time_as_columns_or_index(index, frame):
 @pytest.mark.parametrize("dtype", [int, float, "Int64", "category", object, str])
 def test_numeric_ids_of_any_type(dtype):
     frame = pd.DataFrame({"ID": pd.Series([2, 10**15]).astype(dtype), "TIME": 70, "y": pd.array([1, 2], "Int8")})
-    assert Data.from_dataframe(frame).ids.tolist() == ["1000000000000000", "2"]
+    assert Data.from_dataframe(frame).ids.astype(str).tolist() == ["1000000000000000", "2"]
 
 
 @pytest.mark.parametrize(("unit", "offset"), [("years", 2), ("months", 24), ("days", 730.5)])

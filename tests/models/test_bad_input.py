@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from benchmarks.truths import truth
 from leaspy_lib import Data, InputError
+from leaspy_lib.evaluation import cross_validate
 from leaspy_lib.models import JointModel, LinearModel, LogisticModel, LogisticMultivariateMixtureModel, build_model
+from leaspy_lib.report import write_report
 
 MODEL = truth("logistic")
 DATA, EFFECTS = MODEL.simulate(30, seed=0)
@@ -33,6 +35,11 @@ MISTAKES = {
     "not in the data": lambda: MODEL.forecast(DATA, {"stranger": [80]}),
     "is not an age": lambda: MODEL.estimate({"S01": ["old"]}, EFFECTS),
     "columns xi, tau, sources_0, sources_1": lambda: MODEL.estimate({"S01": [80]}, EFFECTS[["tau", "xi"]]),
+    "Entry 1 of `times` is not an age": lambda: MODEL.estimate(
+        pd.DataFrame({"ID": ["S01"], "TIME": [pd.Timestamp(0)]}), EFFECTS
+    ),
+    "value must be one number": lambda: MODEL.age_at(DATA, "y0", [0.3, 0.5]),
+    "Open a file with load": lambda: LogisticModel().fit(DATA, start="model.json"),
     "level must lie between": lambda: MODEL.forecast(DATA, {"S01": [80]}, level=95),
     "v0 must be finite and positive": lambda: LogisticModel.from_parameters(
         MODEL.parameters | {"v0": -1}, MODEL.outcomes
@@ -87,3 +94,21 @@ def test_any_table_gives_our_error_or_finite_results(rows, model):
     forecast = model.forecast(data, {data.ids[0]: [70.0]})[["estimate", "lower", "upper"]]
     for answer in (model.summary()["estimate"], model.personalize(data), forecast, pd.Series(model.fit_metrics)):
         assert np.isfinite(answer.to_numpy(float)).all()
+
+
+def test_integer_ids_come_back_as_integers_and_change_nothing_else(tmp_path):
+    text = truth("everything").simulate(120, seed=0).data.to_dataframe()
+    text["ID"] = text["ID"].str[1:].astype(int).astype(str)
+    frame = text.astype({"ID": int})
+    data, as_text = (Data.from_dataframe(each, covariates=["x"]) for each in (frame, text))
+    model = JointModel(covariates=["x"], obs_models={"y0": "ordinal"}).fit(data)
+    effects = model.personalize(data)
+    assert data.fingerprint() == as_text.fingerprint()
+    assert effects.loc[3].equals(model.personalize(as_text).loc["3"].rename(3))
+    assert len(model.forecast(data, frame[:5]).merge(frame, on=["ID", "TIME"])) == 15
+    assert (
+        len(model.estimate({3.0: np.array(70.0)}, effects)) == len(model.cumulative_incidence(data, {"3": [90]})) == 1
+    )
+    evaluation = cross_validate(model, data, folds=2)
+    assert evaluation.metrics == pytest.approx(cross_validate(model, as_text, folds=2).metrics)
+    write_report(tmp_path / "report.html", model, data, evaluation)

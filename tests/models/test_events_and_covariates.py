@@ -122,3 +122,19 @@ def test_ordinal_levels_may_run_either_way_and_start_anywhere():
     assert forecast["estimate"].round(9).tolist() == [5, 1, 0, 2, 4, 3]
     with pytest.raises(InputError, match="outside its 4 levels"):
         model.personalize(Data.from_dataframe(recoded.assign(y2=0.5)))
+
+
+def test_a_level_that_never_occurs_is_noted_and_gets_no_interval():
+    frame = truth("ordinal").simulate(200, seed=0).data.to_dataframe()
+    data = Data.from_dataframe(frame.assign(y0=frame["y0"] + 1), outcomes={"y0": Outcome(0, 4), "y1": None, "y2": None})
+    model = LogisticModel(obs_models="ordinal").fit(data)
+    assert model.notes == ["1 of the 5 levels of 'y0' never occur, so they are fitted as impossible."]
+    assert model.summary()["std_error"][["g[y0]", "delays[y0,2]", "tau_std"]].isna().tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_handful_of_events_does_not_derail_the_fit(seed):
+    true = truth(Case(JointModel, parameters={"nu": [45], "rho": [2]}))
+    data = true.simulate(150, seed=seed).data
+    model = true.clone().fit(data)
+    assert model.log_likelihood(data) > true.log_likelihood(data) and "too few for reliable risks" in model.notes[0]

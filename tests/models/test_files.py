@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.truths import CASES, Case, truth
-from leaspy_lib import InputError, load
+from leaspy_lib import Data, InputError, load
 from leaspy_lib.models import JointModel, LMEModel
 from leaspy_lib.models.individuals import read_individual_parameters
 
@@ -64,6 +64,16 @@ def test_the_canonical_form_is_the_same_model(name):
     data, canonical = model.simulate(30, seed=0).data, model.canonical()
     assert canonical.parameters["xi_mean"] @ canonical.parameters.get("probs", [1]) == pytest.approx(0)
     assert canonical.log_likelihood(data) == pytest.approx(model.log_likelihood(data), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("format-*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_files_of_released_formats_still_open_and_forecast_alike(path):
+    model, expected = load(path), pd.read_csv(path.with_suffix(".forecast.csv"))
+    data = Data.read(path.with_name("visits.csv"), covariates=["APOE4", "sex"])
+    pd.testing.assert_frame_equal(model.forecast(data, expected.drop_duplicates("ID")), expected, rtol=0.02)
+    assert model.verdict and len(model.summary())
 
 
 def exported(name, folder):

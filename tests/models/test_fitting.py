@@ -138,6 +138,19 @@ def test_the_mixture_keeps_unequal_clusters_apart(seed):
     assert model.fit_metrics["icl"] == pytest.approx(model.fit_metrics["bic"] + 2 * entropy)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_three_clusters_are_found_though_a_plain_fit_blurs_them(seed):
+    """Visit ages are independent of onsets, so many subjects are seen only on the flat ends of their curves."""
+    true = truth(
+        Case(
+            LogisticModel,
+            parameters={"probs": [0.2, 0.3, 0.5], "tau_mean": [52, 65, 78], "tau_std": [2, 2, 3], "xi_std": 0.3},
+        )
+    )
+    data = true.simulate(300, seed=seed, visits=VisitDesign(8, 1.0, 0.1, 68, 6)).data
+    assert true.clone().fit(data, seed=seed).log_likelihood(data) > true.log_likelihood(data)
+
+
 def test_an_empty_cluster_is_the_verdict():
     data = truth(Case(LogisticModel)).simulate(100, seed=0).data
     start = truth(Case(LogisticModel, parameters={"probs": [0.99, 0.01], "tau_mean": [70, 200]}))

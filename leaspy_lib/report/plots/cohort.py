@@ -49,10 +49,11 @@ def forecast(
     Later visits are open circles. The forecast runs `horizon` past the last known visit: by default to the last visit,
     and at least as long again as the known visits span.
     """
-    if str(subject) not in data.ids:
+    chosen = data.ids.astype(str) == str(subject)
+    if not chosen.any():
         raise InputError("That subject is not in the data.")
     column = column_of(model, outcome)
-    own = model._prepared(data.take(data.ids == str(subject))).without_events()
+    own = model._prepared(data.take(chosen)).without_events()
     known = np.arange(own.n_visits) < (known_visits or own.n_visits)
     now = own.times[known][-1]
     horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0
