@@ -37,7 +37,10 @@ class Data:
         """A cohort from one row per visit, with the settings of `Layout`. ID and TIME are columns or the index."""
         layout = Layout.of(data_type=data_type, **settings)
         fields = assemble(frame, layout)
-        types = [*frame.dtypes.items(), *frame.index[:0].to_frame(allow_duplicates=True).dtypes.items()]
+        types = [
+            *frame.dtypes.items(),
+            *((level.name, level.dtype) for level in getattr(frame.index, "levels", [frame.index])),
+        ]
         if any(matches(layout.id_column, [str(name)]) and dtype.kind == "i" for name, dtype in types):
             fields["ids"] = fields["ids"].astype(np.int64)  # so that results join with the caller's own tables
             fields |= {
