@@ -48,7 +48,8 @@ stages.ingest(schema.DataSettings(example="cognition", outcomes=["MMSE"]))
 print(time.perf_counter() - start)
 """
 COMMAND = [sys.executable, "-m", "leaspy_flows"]
-FEW, MANY = 1, 9  # members of the two sweeps
+FEW, MANY = 1, 21  # members of the two sweeps
+QUICK = ["compute.workers=1", "report=false", "evaluation.folds=2"]
 
 
 def timed(command: list[str], **environment: str) -> float:
@@ -85,7 +86,7 @@ def main(repeats: int) -> None:
             compare(
                 "Against a running server", repeats, PREFECT_API_URL=f"{address}/api", PREFECT_API_AUTH_STRING=password
             )
-            few, many = (beyond_stages("sweep", f"seed=range({n})", "compute.workers=1") for n in (FEW, MANY))
+            few, many = (beyond_stages("sweep", f"seed=range({n})", *QUICK) for n in (FEW, MANY))
             print(f"Each further sweep member: {(many - few) / (MANY - FEW):.2f} s")
         finally:
             up.send_signal(signal.SIGINT)

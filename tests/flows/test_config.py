@@ -137,7 +137,8 @@ def test_every_command_in_the_manual_is_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("cohort.yaml").write_text("path: visits.csv")
     pages = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]).replace("\\\n", "")
-    lines = re.findall(r"^(?:\.venv/bin/)?leaspy-flow (.*)", pages, re.M)
+    blocks = "\n".join(pages.split("```")[1::2])
+    lines = re.findall(r"^(?:\.venv/bin/)?leaspy-flow (.*)", blocks, re.M)
     assert len(lines) > 20
     schemas = {"recovery": Recovery, "trial": Trial, "inspect": Reading, "predict": Reading}
     for line in lines:
