@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.modes import climb, covariance_root, line_search, newton_step, with_stage
 from leaspy_lib.estimation.sampler import Proposal, normalise, shifted
 from leaspy_lib.parts.blocks import Block, Cohort, pack
@@ -47,6 +48,7 @@ def find_modes(population: Population, block: Block, tolerance: float) -> Tensor
         moving, height = moving & (new_height - height > tolerance), new_height
         if not moving.any():
             break
+    _require_possible(height)
     return centre
 
 
@@ -80,7 +82,11 @@ def samples(
 ) -> Iterator[Sample]:
     """Every subject's posterior on the same lattice."""
     for block in pack(cohort, device, torch.float32):
-        yield weigh(population, block, proposal(population, block), _even_points(population, block, size))[0]
+        sample, log_likelihood = weigh(
+            population, block, proposal(population, block), _even_points(population, block, size)
+        )
+        _require_possible(log_likelihood)
+        yield sample
 
 
 def marginal_log_likelihood(
@@ -93,10 +99,16 @@ def marginal_log_likelihood(
         around = proposal(population, block)
         shifts = torch.rand(2, *around.centre.shape, generator=generator, device=device)
         first, second = (weigh(population, block, around, shifted(shift, size))[1].double() for shift in shifts)
+        _require_possible(first + second)
         spread = ((first - second) / 2).tanh().square()
         total += float((first.logaddexp(second) - np.log(2) + spread / 2).sum())
         variance += float(spread.sum())
     return total, variance**0.5
+
+
+def _require_possible(log_densities: Tensor) -> None:
+    if not log_densities.isfinite().all():
+        raise InputError("Some subjects' data are impossible under this model. Check the units of ages and values.")
 
 
 def _matched(around: Proposal, sample: Sample) -> Proposal:

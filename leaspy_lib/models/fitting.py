@@ -94,6 +94,7 @@ def train(
             settings.n_iter,
             settings.n_burn_in_iter,
             device.type,
+            torch.get_num_threads(),
             _version(),
             start and start.lines.tolist(),
         ]

@@ -108,7 +108,9 @@ def pack(cohort: Cohort, device: torch.device, dtype: torch.dtype) -> Iterator[B
 
 
 def _sizes(device: torch.device) -> tuple[int, int]:
-    return CPU_SIZES if device.type == "cpu" else GPU_SIZES
+    """More threads need larger operations, or they wait for the interpreter."""
+    scale = min(torch.get_num_threads(), 8)
+    return (CPU_SIZES[0] * scale, CPU_SIZES[1] * scale) if device.type == "cpu" else GPU_SIZES
 
 
 def _panel_slices(counts: np.ndarray, most_visits: int) -> list[slice]:

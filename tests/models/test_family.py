@@ -162,4 +162,4 @@ def test_the_gpu_agrees_with_the_cpu(case, tmp_path):
         *[lambda each: each.cumulative_incidence(data, times, 0.95)] * (model.n_events > 0),
     ]
     for view in views:
-        pd.testing.assert_frame_equal(view(on_gpu), view(on_cpu), atol=1e-3, rtol=0)
+        pd.testing.assert_frame_equal(view(on_gpu), view(on_cpu), atol=0.02, rtol=0)

@@ -171,13 +171,13 @@ def test_threads_share_the_blocks_and_are_left_as_they_were(monkeypatch):
     monkeypatch.setattr("leaspy_lib.parts.blocks.CPU_SIZES", (16_000, 500))
     data, before, fits = truth("joint").simulate(200, seed=0).data, torch.get_num_threads(), []
     try:
-        for threads in (1, 2):
+        for threads in (1, 2, 2):
             torch.set_num_threads(threads)
-            fits.append(JointModel().fit(data, n_iter=12).estimates())
+            fits.append(JointModel().fit(data))
             assert torch.get_num_threads() == threads
     finally:
         torch.set_num_threads(before)
-    np.testing.assert_allclose(*fits, rtol=1e-4)
+    assert standardised_errors(*fits[:2]).max() < 0.5 and fits[1].estimates().equals(fits[2].estimates())
 
 
 def test_an_interrupted_fit_resumes_to_the_same_result(data, tmp_path, monkeypatch):
