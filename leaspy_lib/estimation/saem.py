@@ -70,9 +70,7 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         )
         while True:
             done = len(trace.theta)
-            window = _window(
-                state, trace, burn_in, schedule, SHORTEST_WINDOW * structure.patience, likelihood_slack(blocks)
-            )
+            window = _window(space, state, trace, burn_in, schedule, likelihood_slack(blocks))
             if done >= last or (window.converged and not schedule.n_iter):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
@@ -115,16 +113,22 @@ def _pace(state: State, window: Window, averaged: int | None) -> Pace:
     return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
 
 
-def _window(state: State, trace: Trace, burn_in: int | None, schedule: Schedule, shortest: int, slack: float) -> Window:
+def _window(space: Space, state: State, trace: Trace, burn_in: int | None, schedule: Schedule, slack: float) -> Window:
     """All iterations after a burn-in that the user chose, else the later two thirds of those since the run settled."""
-    since = 0 if burn_in is None else len(trace.theta) - burn_in
+    since, shortest = 0 if burn_in is None else len(trace.theta) - burn_in, SHORTEST_WINDOW * space.structure.patience
     length = since if schedule.n_burn_in_iter is not None else max(min(since, shortest), 2 * since // 3)
-    if length < 1:
-        return Window(state.theta, np.inf, np.inf, 0)
-    gradients = trace.gradient[-length:]
+    if length < 2:
+        return Window(state.theta, np.inf, np.inf, length)
+    thetas, gradients = trace.theta[-length:], trace.gradient[-length:]
     mean = gradients.mean(0, keepdim=True)
     pulls = torch.cat([mean, gradients - mean])
     gains = ((pulls * solve(state.curvature, pulls[None])[0]).sum(1) / 2).nan_to_num(np.inf).tolist()
+
+    # Along a flat ridge the curvature is overstated, and so is how near the top is. The window's halves measure it.
+    moved, eased = (
+        each[length // 2 :].mean(0) - each[: length // 2].mean(0) for each in (thetas / space.steps, -gradients)
+    )
+    flatness = float((moved @ eased / (moved @ state.curvature[0] @ moved)).nan_to_num(1).clamp(0.1, 1))
     fallen = bool(trace.log_likelihood[-length:].mean() < trace.log_likelihood[-since:].max() - slack)
-    theta = trace.theta[-length:].mean(0, keepdim=True)
-    return Window(theta, gains[0], sum(gains[1:]) / length**2, length, length >= shortest, fallen)
+    noise = sum(gains[1:]) / length**2
+    return Window(thetas.mean(0, keepdim=True), gains[0] / flatness, noise, length, length >= shortest, fallen)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.effects import LOG_STD, MEAN, SLOPES, SOURCES, TAU, XI
@@ -19,8 +19,8 @@ LARGEST_SHAPE, LARGEST_SHIFT, NO_LIMIT = 25.0, 5.0, 1e9
 class Space:
     """Ties and fixed zeros are an index into θ; positivity, limits, orthogonality and centring come on top.
 
-    Some directions of θ change nothing, such as a rotation of the sources. They have no gradient, so no step takes
-    them. `steps` is the largest sensible move of each entry: all damping and bounds are stated in it.
+    Some directions of θ change nothing, such as a rotation of the sources. `steps` is the largest sensible move
+    of each entry: all damping and bounds are stated in it.
     """
 
     @torch.inference_mode(False)  # its tensors take part in one autograd call
@@ -37,6 +37,10 @@ class Space:
             *[NO_LIMIT] * len(structure.on_hazard),
         ]
         self._event_limits = torch.tensor(limits, dtype=torch.float64, device=device)
+        first, second = torch.eye(structure.n_sources).double()[
+            torch.triu_indices(structure.n_sources, structure.n_sources, 1)
+        ]
+        self._turns = (first[:, :, None] * second[:, None] - second[:, :, None] * first[:, None]).to(device)
         self.size = len(kept) - 1
         self.steps = self._pooled(_steps(structure, cohort))[0]
 
@@ -64,6 +68,14 @@ class Space:
         events = limits * (tables.events / limits).clamp(-0.99, 0.99).atanh()
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
         return self._pooled(tables._replace(lines=lines, noise=noise, events=events))
+
+    def rotations(self, population: Population) -> Tensor:
+        """Unit vectors (R, pairs, size). A move, in steps, that is normal to them all does not rotate the sources."""
+        where = self._index[: self._shapes[0].numel()].view(self._shapes[0])[:, 1:-1] - 1  # (K, S)
+        turned = population.lines[:, None, :, 1:-1] @ self._turns
+        vectors = turned.new_zeros(*turned.shape[:2], self.size)
+        vectors[:, :, where] = turned
+        return normalize(vectors * self.steps, dim=2)
 
     def neighbours(self, theta: Tensor, nudge: float = NUDGE) -> Tensor:
         """Each run's θ, followed by θ nudged along each entry in turn: (R × (1 + size), size)."""

@@ -88,7 +88,9 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     stiffening = _stiffening(state, gradient)
     if information:
         curvature = torch.baddbmm(stiffening, by_table @ information[0], by_table.mT)
-        curvature.diagonal(0, 1, 2).add_(RIDGE)
+        # Noise would turn the sources little by little, and an average over turned loadings is too small.
+        turns, diagonal = space.rotations(population), curvature.diagonal(0, 1, 2).add_(RIDGE)
+        curvature.baddbmm_(turns.mT * diagonal.amax(1)[:, None, None], turns, alpha=1000)
     else:
         curvature = state.curvature + (stiffening - state.stiffening)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]

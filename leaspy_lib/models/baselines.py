@@ -205,7 +205,7 @@ class LMEModel(Baseline):
         self, fitted: np.ndarray, series: Series, subject: np.ndarray, ages: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         mean_age, line, spread, correlation, noise = fitted[0], fitted[1:3], fitted[3:5], fitted[5], fitted[6]
-        relative = np.outer(spread, spread) * [[1, correlation], [correlation, 1]] / noise**2
+        relative = np.outer(spread, spread) * [[1, correlation], [correlation, 1]] / max(noise**2, 1e-24)
         elapsed = series.times - mean_age
         gram, moments = _line_sums(series, elapsed, series.values - line[0] - line[1] * elapsed)
         _, information, scores = _marginal_sums(gram, moments, relative)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,13 @@ import pandas as pd
 from leaspy_lib.data import Data, Outcome
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.covariates import FIRST_AGE, Covariate
+from leaspy_lib.models.settings import ModelSettings
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.noise import Gaussian, Noise, Ordinal, Student
 from leaspy_lib.parts.structure import NoiseGroup, Structure
 
+LEVELLED, MOST_LEVELS = ("ordinal", "bernoulli"), 100
 ROWS_IN_CACHE = 8192
 
 
@@ -46,6 +48,25 @@ class Blueprint:
             "time_scale",
         )
         return {name: getattr(self, name) for name in fields} | {"covariates": [vars(each) for each in self.covariates]}
+
+    @classmethod
+    def from_json(cls, curve: Curve, shared_speed: bool, outcomes: dict[str, Outcome], fields: dict[str, Any]) -> Self:
+        """Sizes are checked before anything of that size is made."""
+        covariates = [Covariate(**each) for each in fields["covariates"]]
+        blueprint = cls(curve, shared_speed, outcomes, **fields | {"covariates": covariates})
+        ModelSettings(
+            source_dimension=blueprint.n_sources,
+            n_clusters=blueprint.n_clusters,
+            nb_events=blueprint.n_events,
+            obs_models=blueprint.laws,
+            delayed_entry=blueprint.delayed_entry,
+        )
+        sound = blueprint.top_levels == top_levels(blueprint.laws, outcomes) and set(blueprint.confined) <= set(
+            outcomes
+        )
+        if not (sound and 1e-20 < blueprint.time_scale < 1e20):
+            raise ValueError("The blueprint contradicts itself.")
+        return blueprint
 
     @cached_property
     def engine_order(self) -> np.ndarray:
@@ -136,3 +157,17 @@ class Blueprint:
                 f"The {self.laws[name]} outcome {name!r} has {between:,} values outside its {top + 1} levels, "
                 f"from {outcome.best:g} to {outcome.worst:g}. Recode them, or choose another law in obs_models."
             )
+
+
+def top_levels(laws: dict[str, str], outcomes: dict[str, Outcome]) -> dict[str, int]:
+    tops = {}
+    for name in (name for name, law in laws.items() if law in LEVELLED):
+        low, high = outcomes[name].limits
+        span = 1 if laws[name] == "bernoulli" else high - low
+        if outcomes[name].log or not 1 <= span < MOST_LEVELS or span % 1:
+            raise InputError(
+                f"The {laws[name]} outcome {name!r} needs 2 to {MOST_LEVELS} levels, coded as consecutive integers "
+                "and not on a log scale. Recode it, or give it another law in obs_models."
+            )
+        tops[name] = int(span)
+    return tops

@@ -27,6 +27,15 @@ class Covariate:
     mean: float = 0.0
     std: float = 1.0
 
+    def __post_init__(self) -> None:
+        numbers, texts = np.array([self.centre, self.mean, self.std, *self.shares], float), [self.name, *self.levels]
+        sound = (
+            (abs(numbers) < 1e20).all() and (numbers[2:] >= 0).all() and all(isinstance(each, str) for each in texts)
+        )
+        counts = [len(self.levels)] if self.levels else [0, 2]
+        if not sound or len(self.shares) not in counts or (self.shares and not abs(sum(self.shares) - 1) < 1e-9):
+            raise InputError("The description of a covariate is damaged.")
+
     @classmethod
     def describe(cls, name: str, targets: list[str], column: pd.Series) -> "Covariate":
         if not pd.api.types.is_numeric_dtype(column):

@@ -15,12 +15,12 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.posterior import marginal_log_likelihood
 from leaspy_lib.models import summary
 from leaspy_lib.models.base import Model
-from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.blueprint import Blueprint, top_levels
 from leaspy_lib.models.covariates import Covariate, targets_by_name
 from leaspy_lib.models.fitting import Training, notes_on, train
 from leaspy_lib.models.individuals import posterior_means
 from leaspy_lib.models.parameters import canonical, centred, checked, named, tabled
-from leaspy_lib.models.planning import laws_by_outcome, plan, top_levels
+from leaspy_lib.models.planning import laws_by_outcome, plan
 from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device
 from leaspy_lib.models.simulation import VisitDesign
 from leaspy_lib.parts.blocks import Cohort
@@ -281,12 +281,8 @@ class FittedModel(Model):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        fields = state["blueprint"] | {"covariates": [Covariate(**each) for each in state["blueprint"]["covariates"]]}
-        self._adopt(
-            Blueprint(self.curve, self.shared_speed, self.outcomes, **fields),
-            state["parameters"],
-            VisitDesign(**state["visit_design"]),
-        )
+        blueprint = Blueprint.from_json(self.curve, self.shared_speed, self.outcomes, state["blueprint"])
+        self._adopt(blueprint, state["parameters"], VisitDesign(**state["visit_design"]))
         if state["uncertainty"] is not None:
             rows = [[np.nan] * 3 if row is None else row for row in state["uncertainty"]]
             self._uncertainty = np.array(rows, dtype=float).reshape(len(self.estimates()), 3)

@@ -129,7 +129,8 @@ def checked(blueprint: Blueprint, given: dict) -> dict[str, np.ndarray]:
             parameters[name] = np.broadcast_to(value, shape).copy() if value.size else value.reshape(shape)
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"The parameter {name} must be numbers in the shape {shape}.") from None
-        if not (np.abs(value) < 1e100).all() or (name in POSITIVE and not (value > 1e-100).all()):
+        largest = 700 if name in ("xi_effects", "hazard_effects") else 1e100  # those are reported as factors
+        if not (np.abs(value) < largest).all() or (name in POSITIVE and not (value > 1e-100).all()):
             raise InputError(f"The parameter {name} must be finite{' and positive' * (name in POSITIVE)}.")
     tables = tabled(blueprint, parameters)
     free_noise = [group.law.free(table) for group, table in zip(blueprint.structure.groups, tables.noise, strict=True)]

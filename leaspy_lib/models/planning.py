@@ -8,15 +8,14 @@ import pandas as pd
 
 from leaspy_lib.data import Data, Outcome, check_fittable
 from leaspy_lib.errors import InputError
-from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.blueprint import LEVELLED, Blueprint, top_levels
 from leaspy_lib.models.covariates import FIRST_AGE, Covariate, targets_by_name
 from leaspy_lib.models.settings import ModelSettings, refuse_unknown
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.geometry import Curve
 
-MOST_DEFAULT_SOURCES, MOST_LEVELS, MOST_PARAMETERS = 4, 100, 6000
+MOST_DEFAULT_SOURCES, MOST_PARAMETERS = 4, 6000
 FEWEST_PER_CLUSTER = 3
-LEVELLED = ("ordinal", "bernoulli")
 
 
 def plan(
@@ -69,20 +68,6 @@ def laws_by_outcome(settings: ModelSettings, names: list[str]) -> dict[str, str]
         refuse_unknown(settings.obs_models, names, "outcome in obs_models")
         return {name: settings.obs_models.get(name, "gaussian-diagonal") for name in names}
     return dict.fromkeys(names, settings.obs_models or "gaussian-diagonal")
-
-
-def top_levels(laws: dict[str, str], outcomes: dict[str, Outcome]) -> dict[str, int]:
-    tops = {}
-    for name in (name for name, law in laws.items() if law in LEVELLED):
-        low, high = outcomes[name].limits
-        span = 1 if laws[name] == "bernoulli" else high - low
-        if outcomes[name].log or not 1 <= span < MOST_LEVELS or span % 1:
-            raise InputError(
-                f"The {laws[name]} outcome {name!r} needs 2 to {MOST_LEVELS} levels, coded as consecutive integers "
-                "and not on a log scale. Recode it, or give it another law in obs_models."
-            )
-        tops[name] = int(span)
-    return tops
 
 
 def check_cohort(blueprint: Blueprint, cohort: Cohort) -> None:

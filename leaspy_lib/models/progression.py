@@ -189,6 +189,8 @@ class ProgressionModel(FittedModel):
             raise InputError(
                 f"effects and treatment need one entry for each of the {count:,} subjects, and no negative speed."
             )
+        if not (np.abs(truth[:, 0]) < 100).all():
+            raise InputError("Some subjects would have a speed beyond e^±100. Check xi_mean and xi_std.")
         pace, plan = (
             np.broadcast_to(np.asarray(treatment, dtype=float), count),
             simulation.drop_out(plan, dropout, random),

@@ -36,10 +36,8 @@ class VisitDesign:
     def __post_init__(self) -> None:
         if self.n_visits is not None:
             whole_number("n_visits", self.n_visits, 1, 100_000)
-        spreads_valid = (
-            0 <= self.jitter < 5 and 0 <= (self.first_age_std or 0) < np.inf and np.isfinite(self.first_age or 0)
-        )
-        if not spreads_valid or not (self.interval is None or 0 < self.interval < np.inf):
+        age, spread, gap = (1 if each is None else each for each in (self.first_age, self.first_age_std, self.interval))
+        if not (0 <= self.jitter < 5 and abs(age) < 1e15 and 0 <= spread < 1e15 and 0 < gap < 1e15):
             raise InputError("A visit design needs finite numbers: a positive interval, and no negative spread.")
 
     @classmethod
@@ -54,8 +52,9 @@ class VisitDesign:
         return replace(self, **{f.name: getattr(other, f.name) for f in fields(self) if getattr(self, f.name) is None})
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Each subject's number of visits, and all their ages. No field may be left out."""
-        assert self.n_visits and self.interval and self.first_age is not None and self.first_age_std is not None
+        """Each subject's number of visits, and all their ages."""
+        if not (self.n_visits and self.interval) or self.first_age is None or self.first_age_std is None:
+            raise InputError("This model does not say when subjects are seen: give `visits` with every field set.")
         gaps = self.interval * random.lognormal(-(self.jitter**2) / 2, self.jitter, (count, self.n_visits))
         gaps[:, 0] = random.normal(self.first_age, self.first_age_std, count)
         return np.full(count, self.n_visits), gaps.cumsum(1).ravel()

@@ -57,6 +57,13 @@ def test_iterations_are_run_as_asked_and_too_few_are_not_called_converged(data):
     assert len(LogisticModel().fit(data, n_iter=5, n_burn_in_iter=0).traces) == 5
 
 
+def test_the_sources_do_not_turn_during_a_long_average(data):
+    training = LogisticModel().fit(data, n_iter=300)._training
+    lines = training.fit.space.population(training.fit.trace.theta[[50, -1]]).lines
+    left, _, right = torch.linalg.svd(lines[0, :, 1:-1].T @ lines[1, :, 1:-1])
+    assert (left @ right)[0, 1].abs() < 0.01
+
+
 def test_a_fit_that_is_still_climbing_is_not_called_converged(data):
     start = truth(Case(LogisticModel, 4, 2, {"tau_mean": 20, "noise_std": 3.0, "xi_std": 0.01}))
     model = LogisticModel().fit(data, n_iter=7, n_burn_in_iter=1, start=start)
