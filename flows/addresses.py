@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
+from leaspy_lib.errors import InputError
+
 from .prediction import Predictor
 
 
 def predictor(address: str) -> Predictor:
     if not address.startswith("models:/"):
-        return Predictor.load(Path(address).expanduser())
+        if not (path := Path(address).expanduser()).exists():
+            raise InputError(f"There is no model file {address}. A registered model is named as models:/NAME/VERSION.")
+        return Predictor.load(path)
     from . import registry, tracking
 
     with tracking.reaching(), registry.fit_of(registry.find(address)) as folder:

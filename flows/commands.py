@@ -61,8 +61,10 @@ def inspect(arguments: Namespace) -> None:
     from leaspy_lib.files import replacing
 
     target: Path | None = arguments.write
-    if target and (target.suffix not in (".yaml", ".yml") or target.exists()):
-        raise InputError(f"--write takes a new file that ends in .yaml, and {target} is not one.")
+    if target and target.suffix not in (".yaml", ".yml"):
+        raise InputError(f"--write takes a file that ends in .yaml, and {target} does not.")
+    if target and target.exists():
+        raise InputError(f"{target} already exists. Delete it, or write to a new file.")
     found = inspect_file(arguments.file, **given.data.given())
     terminal.say(f"{found}\n")
     if target:
@@ -155,6 +157,7 @@ def schedule(arguments: Namespace) -> None:
             schedules.create(client, members, arguments.cron, arguments.timezone or get_localzone_name() or "UTC")
         elif arguments.action not in ("list", None):
             schedules.change(client, arguments.name, arguments.action)
+            terminal.line(f"{arguments.action.capitalize()}d", arguments.name)
         terminal.table(schedules.listing(client), empty="There is no schedule.")
         if members:
             terminal.say(f"\nIt fires while `leaspy-flow worker --queue {members[0].compute.queue}` runs.")

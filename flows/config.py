@@ -131,7 +131,10 @@ class _Composer:
             name = f"_{abs(hash(name))}"
             shutil.copyfile(path, self.folder / group / f"{name}.yaml")
         elif name not in self.groups[group]:
-            raise InputError(f"{unknown(group, name, self.groups[group])} The path of a YAML file works too.")
+            table = " For a table of visits, `leaspy-flow inspect FILE --write cohort.yaml` makes one." * (
+                group == "data"
+            )
+            raise InputError(f"{unknown(group, name, self.groups[group])} The path of a YAML file works too.{table}")
         return f"{group}@_global_='{name}'" if group == "experiment" else f"{group}='{name}'"
 
 

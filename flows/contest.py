@@ -67,7 +67,8 @@ def _decide(record: Record, champion: str | None, data: Data, score: Scorer) -> 
         with registry.fit_of(registry.find(f"{record.config.name}/{champion}")) as folder:
             holder = Record.read(folder)
         if holder.outcomes != record.outcomes:
-            return Decision(False, f"{stays}: it has other outcomes or ranges, so the two cannot be compared.")
+            remedy = "`leaspy-flow models promote` with this version makes it the champion all the same."
+            return Decision(False, f"{stays}: it has other outcomes or ranges, so the two cannot be compared. {remedy}")
         rival = record.config.model_copy(update={"model": holder.config.model, "algorithm": holder.config.algorithm})
         if rival == record.config:
             return Decision(True, f"It replaces version {champion} as champion: it has the same configuration.", own)

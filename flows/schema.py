@@ -61,6 +61,7 @@ class LayoutSettings(Section):
     subjects_sheet: int | str | None = None
     missing: list[Code] | dict[str, list[Code]] | None = None
     duplicates: Literal["error", "average"] | None = None
+    censoring: Literal["error", "last_visit"] | None = None
     incomplete: Literal["error", "drop"] | None = None
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None

@@ -15,6 +15,7 @@ import torch
 
 from leaspy_lib import load
 from leaspy_lib.data import Data
+from leaspy_lib.data.names import matches
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import Evaluation, cross_validate
 from leaspy_lib.examples import example_path
@@ -149,6 +150,11 @@ class Analysis:
             metrics |= {name: value for name, value in model.fit_metrics.items() if math.isfinite(value)}
             comparable["bic"] = digest(fingerprint, outcomes, _likelihood(model))
         left_out = [f"Left out, {reason}: {number:,}." for reason, number in data.dropped.items()]
+        declared = [] if data.covariates is None else list(data.covariates.columns)
+        if unused := [name for name in declared if not matches(name, model.covariate_columns)]:
+            left_out.append(
+                f"The model does not use {', '.join(unused)}: covariates act once listed in model.covariates."
+            )
         return Record(
             config=self.config,
             key=self.key,

@@ -18,7 +18,12 @@ FIGURES = {
         "lme_scaled_mae": "linear mixed model {:.3f}",
         "coverage": "95% intervals cover {:.0%}",
     },
-    "Events": {"auc": "AUC {:.3f}", "brier": "Brier score {:.3f}"},
+    "Events": {
+        "auc": "AUC {:.3f}",
+        "auc_lower": "at least {:.2f} by its 95% interval",
+        "brier": "Brier score {:.3f}",
+        "brier_null": "with one risk for all {:.3f}",
+    },
 }
 
 

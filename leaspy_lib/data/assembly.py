@@ -58,7 +58,7 @@ class _Assembly:
         self.measured[self.labels.codes[observed]] = True
         origin = self._origin()
         times = self._times(origin)
-        events = self._events(origin)
+        events = self._events(origin, np.where(observed, times, np.nan))
         covariates = {name: self._covariate(places) for name, places in self.roles.covariates.items()}
 
         subject = self.labels.codes
@@ -133,7 +133,7 @@ class _Assembly:
                         name,
                         outcome.excludes(column) & np.isfinite(column),
                         f"outside the declared range, {outcome.limits[0]:g} to {outcome.limits[1]:g}. Correct it, "
-                        "widen `best` and `worst`, or list the code for a missing value in `missing`.",
+                        "list the code for a missing value in `missing`, or widen `best` and `worst` and fit again.",
                     )
                     np.clip(column, *outcome.limits, out=column, where=np.isfinite(column))
         return values.T
@@ -169,16 +169,16 @@ class _Assembly:
         self._count("visits with no observed outcome", (no_id | no_time | stranded) & ~observed)
         return ~no_id & np.isfinite(times)
 
-    def _events(self, origin: np.ndarray | None) -> dict[str, np.ndarray]:
+    def _events(self, origin: np.ndarray | None, visit_times: np.ndarray) -> dict[str, np.ndarray]:
         if self.roles.event is None:
             return {}
         unit = self.layout.event_time_unit or self.layout.time_unit
         times, codes = self.roles.event
-        advice = " A censored subject needs the time at which follow-up ended."
-        return {
-            "EVENT_TIME": self._by_subject(times, lambda reader, name: self._age(reader, name, origin, unit), advice),
-            "EVENT_BOOL": self._by_subject(codes, self._event_codes),
-        }
+        causes, last_visits = self._by_subject(codes, self._event_codes), np.full(self.n_subjects + 1, np.nan)
+        np.fmax.at(last_visits, self.labels.codes, visit_times)
+        censoring = np.where(np.append(causes, np.nan) == 0, last_visits, np.nan)
+        ages = self._by_subject(times, lambda reader, name: self._age(reader, name, origin, unit), censoring)
+        return {"EVENT_TIME": ages, "EVENT_BOOL": causes}
 
     def _event_codes(self, reader: Reader, name: str) -> np.ndarray:
         if (mapping := self.layout.event_labels) is None:
@@ -217,7 +217,7 @@ class _Assembly:
     def _subjects(self, reader: Reader) -> np.ndarray:
         return self.subject_of_row[0 if reader is self.visits else 1]
 
-    def _by_subject(self, places: Places, read: Any, advice: str = "") -> np.ndarray:
+    def _by_subject(self, places: Places, read: Any, censoring: np.ndarray | None = None) -> np.ndarray:
         """The one value that each subject has in a column, on any of its rows and in either table."""
         if not places:
             return np.full(self.n_subjects, np.inf)
@@ -231,9 +231,15 @@ class _Assembly:
             if differs.any():
                 problem = "differs between the rows of one subject. Give each subject one value."
                 reader.report(name, differs[subject] & ~np.isnan(values), problem)
+        reader, name = places[-1]
+        if censoring is not None:  # never dropped: without those who had no event, every risk would be too high
+            undated = np.isnan(low) & np.isfinite(censoring)
+            if self.layout.censoring == "error":
+                problem = 'missing for a censored subject. Give the end of follow-up, or set censoring="last_visit".'
+                reader.report(name, undated[self._subjects(reader)], problem)
+            low[undated] = censoring[undated]
         lacking = np.isnan(low) & self.measured
         lacking[-1] = False
-        reader, name = places[-1]
         if np.isnan(low[:-1]).all():
             self.problems.append(
                 f"Column {name!r}{reader.suffix} is missing for every subject. Fill it in, or leave it out."
@@ -241,7 +247,7 @@ class _Assembly:
         elif self.layout.incomplete == "drop":
             self.complete &= ~lacking[:-1]
         elif lacking.any():
-            reader.report(name, lacking[self._subjects(reader)], f"missing for the subject.{advice} {_FILL}")
+            reader.report(name, lacking[self._subjects(reader)], f"missing for the subject. {_FILL}")
             lacking[self._subjects(reader)] = False
             problem = f"the subject has no row{reader.suffix}, so its {name!r} is missing. {_FILL}"
             self.visits.report(self.roles.ids[0][1], lacking[self.labels.codes], problem)

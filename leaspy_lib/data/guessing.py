@@ -21,7 +21,7 @@ AGE = r"^[aâ]ge|\b[aâ]ge\b|^alter\b|^edad|^idade"
 BIRTH = r"birth|brth|\bdob\b|born|naissance|geburt|nacimiento"
 UNITS = {"days": r"day|dy$|jour|\btage?\b", "months": r"month|mois|monat", "years": r"year|\byrs?\b|ann[ée]e|jahr"}
 CLOCKS = "|".join([AGE, *UNITS.values(), r"\btime\b|visit|wave|session|\bweeks?\b"])
-EVENT = r"event|status|dead|death|died|\bdem|convert|censor|futime|surv"
+EVENT = r"event|status|dead|death|died|d[eé]c[eèé]|\bdem|convert|censor|futime|surv"
 MISSING_CODES = [-9999, -999, -99, -88, -77, -9, -8, -7, -4, -1, 77, 88, 99, 777, 888, 999, 9999]
 
 

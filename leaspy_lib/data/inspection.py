@@ -174,7 +174,9 @@ def _note_subject_columns(found: Inspection, columns: list[Column]) -> None:
     if events := [column.name for column in columns if column.named(guessing.EVENT + "|dem$")]:
         found.notes.append(f"{events} may describe an event. To model it, set `event_time_column` and `event_column`.")
     if others := [column.name for column in columns if column.name not in events and column.kind != "dates"]:
-        found.notes.append(f"{others} hardly change within subjects. To use any, list them in `covariates`.")
+        found.notes.append(
+            f"{others} hardly change within subjects. To use any, list them in `covariates`, here and in the model."
+        )
 
 
 def _row(column: Column, role: str, change: Trend | None) -> dict[str, Any]:

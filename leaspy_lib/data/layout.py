@@ -18,6 +18,7 @@ CHOICES = {
     "event_time_unit": [*UNITS_PER_YEAR, "age"],
     "duplicates": ["error", "average"],
     "incomplete": ["error", "drop"],
+    "censoring": ["error", "last_visit"],
     "decimal": [".", ","],
 }
 
@@ -42,6 +43,7 @@ class Layout:
     subjects_sheet: str | int | None = None
     missing: list[str] | dict[str, list[str]] = field(default_factory=list)  # codes, for all columns or by column
     duplicates: str = "error"  # or "average", for different measurements at one subject and time
+    censoring: str = "error"  # or "last_visit", for censored subjects without an event time
     incomplete: str = "error"  # or "drop", for rows without ID or time and subjects without event or covariate
     decimal: str | None = None
     day_first: bool | None = None

@@ -70,7 +70,7 @@ class Evaluation:
         self._record("", {"landmark": landmark, "horizon": horizon, "at_risk": len(risks)})
         for event, row in self.event_scores.iterrows():
             prefix = "" if event == landmarks.ANY_EVENT else f"event_{event}_"
-            self._record(prefix, row[["auc", "brier", "brier_null"]].to_dict())
+            self._record(prefix, row[["auc", "auc_lower", "auc_upper", "brier", "brier_null"]].to_dict())
 
     def _record(self, prefix: str, values: dict[Any, Any]) -> None:
         self.metrics |= {prefix + name: float(value) for name, value in values.items() if np.isfinite(value)}

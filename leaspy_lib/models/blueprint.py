@@ -52,8 +52,8 @@ class Blueprint:
     @classmethod
     def from_json(cls, curve: Curve, shared_speed: bool, outcomes: dict[str, Outcome], fields: dict[str, Any]) -> Self:
         """Sizes are checked before anything of that size is made."""
-        covariates = [Covariate(**each) for each in fields["covariates"]]
-        blueprint = cls(curve, shared_speed, outcomes, **fields | {"covariates": covariates})
+        fields = fields | {"covariates": [Covariate(**each) for each in fields["covariates"]]}
+        blueprint = cls(curve, shared_speed, outcomes, **fields)
         ModelSettings(
             source_dimension=blueprint.n_sources,
             n_clusters=blueprint.n_clusters,

@@ -27,6 +27,7 @@ from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.population import Population
 
+FARTHEST_ENTRY = 8  # spreads of age, beyond which new data must be on another time scale
 UNCERTAINTY = ["std_error", "lower", "upper"]
 
 
@@ -254,6 +255,12 @@ class FittedModel(Model):
         data = super()._prepared(data)
         if self.curve.bounded:
             check_scale(data)
+        usual, spread = self.visit_design.first_age, max(self.blueprint.time_scale, *self._parameters["tau_std"])
+        if usual is not None and np.abs(data.first_times - usual).min() > FARTHEST_ENTRY * spread:
+            raise InputError(
+                f"Every first visit is far from those that the model knows, which lie around {usual:.4g}. "
+                "Give TIME in the same unit and from the same origin: usually the age in years."
+            )
         return data
 
     def _cohort_with_events(self, data: Data) -> Cohort:

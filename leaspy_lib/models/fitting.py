@@ -67,7 +67,7 @@ class Training:
             )
         if window.converged:
             return True, (
-                f"Converged after {done} iterations. The score averages to zero over the last {window.length}, "
+                f"Converged after {done} iterations. The estimates held steady over the last {window.length}, "
                 f"and Monte Carlo error costs about {max(window.noise, 0.01):.2f} in log-likelihood."
             )
         if not window.long_enough:

@@ -108,7 +108,10 @@ def _count_events(wanted: int | None, data: Data) -> int:
     if wanted == 0:
         return 0
     if data.events is None:
-        raise InputError("A joint model needs the columns EVENT_TIME and EVENT_BOOL. Add them, or use another model.")
+        raise InputError(
+            "A joint model needs the columns EVENT_TIME and EVENT_BOOL. If yours have other names, give them to the "
+            "reader as event_time_column and event_column, with event_labels if the codes are words."
+        )
     return wanted or max(int(data.events["EVENT_BOOL"].max()), 1)
 
 

@@ -86,8 +86,8 @@ def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterato
         )
     if evaluation and "auc" in (metrics := evaluation.metrics):
         yield (
-            f"For events between {evaluation.landmark:g} and {evaluation.horizon:g} after the first visit, the AUC is "
-            f"{metrics['auc']:.2f} and the Brier score {metrics['brier']:.3f} (lower is better; giving everyone the "
+            f"For events from time {evaluation.landmark:g} to {evaluation.horizon:g} since the first visit, the AUC "
+            f"is {metrics['auc']:.2f} and the Brier score {metrics['brier']:.3f} (lower is better; giving everyone the "
             f"same risk scores {metrics['brier_null']:.3f})."
         )
 

@@ -169,7 +169,8 @@ def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
         "predictive_check",
         "Predictive check: the 10th, 50th and 90th percentile of the measurements by age, over bands that hold 95% of "
         "the same percentiles in cohorts simulated at the same visits. A line that leaves its band shows misfit, or "
-        "enrolment and dropout that depend on the disease.",
+        "enrolment and dropout that depend on the disease. If people enrol because they are ill, add the covariate "
+        "age_at_first_visit.",
         lambda name, ax: plots.predictive_check(table, name, ax),
         names,
     )

@@ -123,6 +123,13 @@ def test_incomplete_rows_and_subjects_can_be_dropped(read):
     assert data.dropped == {"rows with no ID or time": 2, "subjects with a missing baseline, event or covariate": 1}
 
 
+def test_survivors_without_a_date_are_censored_on_request_and_never_dropped(read):
+    content = "ID,TIME,y,EVENT_TIME,EVENT_BOOL\na,70,1,73,1\nb,70,1,,0\nb,72,1,,0\nb,75,,,0\n"
+    with pytest.raises(InputError, match='censoring="last_visit"'):
+        read(content, incomplete="drop")
+    assert read(content, censoring="last_visit").events.to_numpy().tolist() == [[73, 1], [72, 0]]
+
+
 def test_outcomes_as_plain_values(read):
     content, declared = "ID,TIME,y,note\na,70,3,x\n", {"y": Outcome(30, 1, log=True)}
     plain = {"best": 30, "worst": 1, "log": True}

@@ -38,6 +38,7 @@ MISTAKES = {
     "Entry 1 of `times` is not an age": lambda: MODEL.estimate(
         pd.DataFrame({"ID": ["S01"], "TIME": [pd.Timestamp(0)]}), EFFECTS
     ),
+    "from the same origin": lambda: MODEL.personalize(Data.from_dataframe(DATA.to_dataframe()[:2].assign(TIME=[0, 1]))),
     "value must be one number": lambda: MODEL.age_at(DATA, "y0", [0.3, 0.5]),
     "Open a file with load": lambda: LogisticModel().fit(DATA, start="model.json"),
     "level must lie between": lambda: MODEL.forecast(DATA, {"S01": [80]}, level=95),
