@@ -30,17 +30,7 @@ class Space:
         self._shapes = [table.shape[1:] for table in labels.all()]
         kept, self._entries = _flat(labels)[0].unique(return_inverse=True)  # 0 stands for a fixed zero
         self._index = self._entries.to(device)
-        limits = [
-            NO_LIMIT,
-            np.log(LARGEST_SHAPE),
-            *[LARGEST_SHIFT] * structure.n_sources,
-            *[NO_LIMIT] * len(structure.on_hazard),
-        ]
-        self._event_limits = torch.tensor(limits, dtype=torch.float64, device=device)
-        first, second = torch.eye(structure.n_sources).double()[
-            torch.triu_indices(structure.n_sources, structure.n_sources, 1)
-        ]
-        self._turns = (first[:, :, None] * second[:, None] - second[:, :, None] * first[:, None]).to(device)
+        self._event_limits, self._turns = _event_limits(structure).to(device), _turns(structure.n_sources).to(device)
         self.size = len(kept) - 1
         self.steps = self._pooled(_steps(structure, cohort))[0]
 
@@ -94,6 +84,17 @@ class Space:
 
 def _flat(tables: Tables) -> Tensor:
     return torch.cat([table.flatten(1) for table in tables.all()], 1)
+
+
+def _event_limits(structure: Structure) -> Tensor:
+    shifts, slopes = [LARGEST_SHIFT] * structure.n_sources, [NO_LIMIT] * len(structure.on_hazard)
+    return torch.tensor([NO_LIMIT, np.log(LARGEST_SHAPE), *shifts, *slopes], dtype=torch.float64)
+
+
+def _turns(n_sources: int) -> Tensor:
+    """(pairs, S, S): the generators of rotations."""
+    first, second = torch.eye(n_sources, dtype=torch.float64)[torch.triu_indices(n_sources, n_sources, 1)]
+    return first[:, :, None] * second[:, None] - second[:, :, None] * first[:, None]
 
 
 def _labels(structure: Structure) -> Tables:

@@ -89,15 +89,8 @@ def train(
     checkpoint = None
     if settings.checkpoint is not None:
         recipe = [type(blueprint.curve).__name__, blueprint.shared_speed, blueprint.to_json(), data.fingerprint()]
-        recipe += [
-            seed,
-            settings.n_iter,
-            settings.n_burn_in_iter,
-            device.type,
-            torch.get_num_threads(),
-            _version(),
-            start and start.lines.tolist(),
-        ]
+        recipe += [seed, settings.n_iter, settings.n_burn_in_iter, start and start.lines.tolist()]
+        recipe += [device.type, torch.get_num_threads(), _version()]
         checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
     with _progress(settings) as report:
         schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint)

@@ -76,7 +76,7 @@ def _kind(stored: dict[str, np.ndarray]) -> type[ProgressionModel]:
 def _upgrade(document: dict[str, Any], stored: dict[str, np.ndarray]) -> tuple[str, dict[str, int]]:
     """Put the parameters of version 1 under the names of version 2. Returns the noise law, and ordinals' top levels."""
     noise = document["noise_model"]
-    if not isinstance(noise, dict) or "logistic" not in document["name"] + "logistic" * ("linear" in document["name"]):
+    if not isinstance(noise, dict) or not any(curve in document["name"] for curve in ("logistic", "linear")):
         raise InputError("This file is older than Leaspy 1.5, or holds a model that is neither logistic nor linear.")
     names = VERSION_1_NAMES | ({"g": "g_mean"} if "linear" in document["name"] else {})
     if document.get("batch_deltas_ordinal"):

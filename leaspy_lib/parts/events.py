@@ -12,7 +12,7 @@ from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.effects import SOURCES, TAU, XI
 from leaspy_lib.parts.part import Curvature, Part, Score, combine, curvature_of_rows
 
-LOG_NU, LOG_RHO, SHIFTS = 0, 1, slice(2, None)  # columns of the table
+LOG_NU, LOG_RHO = 0, 1  # columns of the table
 LARGEST_LOG_HAZARD = 30.0
 EXHAUSTED = 14.0  # a cumulative hazard that leaves fewer than one in a million
 QUADRATURE_NODES = 22
