@@ -12,6 +12,7 @@ from leaspy_lib.parts.population import Population
 from leaspy_lib.parts.structure import Structure, Tables
 
 NUDGE = 1e-7  # of a step, for finite differences of the map from θ to tables
+LARGEST_OFFSET = 30.0  # a level that never occurs pushes a curve outwards, and beyond this its slope rounds to 0
 # With very few events the likelihood can rise for ever towards a hazard that is a wall, which no sampler can follow.
 LARGEST_SHAPE, LARGEST_SHIFT, NO_LIMIT = 25.0, 5.0, 1e9
 
@@ -39,8 +40,10 @@ class Space:
         lines, effects, log_weights, events, *noise = (
             piece.reshape(len(theta), *shape) for piece, shape in zip(pieces, self._shapes, strict=True)
         )
-        rate = lines[..., :1].exp()
-        lines = torch.cat([rate, orthogonal_part(lines[..., 1:-1], rate), lines[..., -1:]], 2)
+        rate, offset = lines[..., :1].exp(), lines[..., -1:]
+        if self.structure.curve.bounded:
+            offset = offset.clamp(-LARGEST_OFFSET, LARGEST_OFFSET)
+        lines = torch.cat([rate, orthogonal_part(lines[..., 1:-1], rate), offset], 2)
         if self.structure.n_clusters > 1:
             log_weights = log_weights.log_softmax(1)
             centre = torch.zeros_like(effects[:, :1])

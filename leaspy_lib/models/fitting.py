@@ -53,9 +53,15 @@ class Training:
 
     def uncertainty(self) -> np.ndarray:
         space, theta = self.fit.space, self.fit.window.theta
-        return summary.uncertainty(
+        table = summary.uncertainty(
             self.blueprint, space, theta, observed_information(space, theta, self.cohort, self.seed)
         )
+        labels = summary.estimates(self.blueprint, summary.reported(self.blueprint, space, theta)).columns
+        for name in self.blueprint.top_levels:
+            if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
+                table[labels.str.endswith((f"[{name}]", f",{name}]")) & labels.str.match("g|v0|mixing")] = np.nan
+                table[labels.str.startswith(f"delays[{name},")] = np.nan
+        return table
 
     def verdict(self) -> tuple[bool, str]:
         window, done = self.fit.window, len(self.fit.trace.theta)
@@ -114,10 +120,14 @@ def notes_on(blueprint: Blueprint, data: Data, cohort: Cohort) -> list[str]:
             if count < FEW_EVENTS:
                 notes.append(f"Event {cause} is seen in only {count} of the subjects, too few for reliable risks.")
     for name, top in blueprint.top_levels.items():
-        levels = np.rint(cohort.values[:, blueprint.engine_names.index(name)] * top)
-        if unseen := int((~np.isin(np.arange(top + 1), levels)).sum()):
+        if unseen := len(_unseen_levels(blueprint, cohort, name)):
             notes.append(f"{unseen} of the {top + 1} levels of {name!r} never occur, so they are fitted as impossible.")
     return notes
+
+
+def _unseen_levels(blueprint: Blueprint, cohort: Cohort, name: str) -> np.ndarray:
+    top = blueprint.top_levels[name]
+    return np.setdiff1d(np.arange(top + 1), np.rint(cohort.values[:, blueprint.engine_names.index(name)] * top))
 
 
 @contextmanager

@@ -129,7 +129,11 @@ def test_a_level_that_never_occurs_is_noted_and_gets_no_interval():
     data = Data.from_dataframe(frame.assign(y0=frame["y0"] + 1), outcomes={"y0": Outcome(0, 4), "y1": None, "y2": None})
     model = LogisticModel(obs_models="ordinal").fit(data)
     assert model.notes == ["1 of the 5 levels of 'y0' never occur, so they are fitted as impossible."]
-    assert model.summary()["std_error"][["g[y0]", "delays[y0,2]", "tau_std"]].isna().tolist() == [True, True, False]
+    assert (
+        model.summary()["std_error"]
+        .isna()
+        .equals(pd.Series(model.estimates().index.str.contains("y0"), model.estimates().index))
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
