@@ -102,6 +102,8 @@ def serve(client: SyncPrefectClient, queue: str) -> None:
     os.environ[WORKER_LEASE] = leases.this_process()
     for handler in logging.getLogger().handlers:
         handler.setLevel(logging.WARNING)
+    for sender in ("EventsWorker", "APILogWorker"):  # they warn when stopped with a record in hand, and then send it
+        logging.getLogger(sender).setLevel(logging.ERROR)
     name = f"{queue} {socket.gethostname()} {os.getpid()}"
     worker = ProcessWorker(POOL, [queue], name, create_pool_if_not_found=False, limit=1)
     asyncio.run(worker.start(printer=terminal.say))
