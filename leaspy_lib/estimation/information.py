@@ -2,7 +2,7 @@
 
 Both terms are huge and nearly cancel where visits pin a subject down. So each subject's effects are made to follow
 θ, along the path that leaves the score least variable. That changes neither the likelihood nor its Hessian, and
-leaves two terms of the size of the answer. Second derivatives are differences of the parts' exact scores.
+leaves two terms of the size of the answer. Second derivatives are differences of the parts' exact scores, in float64.
 """
 
 from dataclasses import replace
@@ -11,14 +11,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.posterior import Sample, lattice_size, proposal, weigh
-from leaspy_lib.estimation.sampler import Proposal, choose, orbit, pick, shifted
+from leaspy_lib.estimation.likelihood import Survey
+from leaspy_lib.estimation.posterior import Sample, weigh
+from leaspy_lib.estimation.sampler import choose, orbit, paired, pick
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.parts.blocks import Cohort, pack
-from leaspy_lib.parts.part import Part
-from leaspy_lib.parts.population import Population
+from leaspy_lib.parts.blocks import Block
+from leaspy_lib.parts.part import outer_sums
+from leaspy_lib.parts.population import JointScore, Population
 
-WORK = 26_000  # draws over all subjects, for the second derivatives
 NUDGE = 1e-7  # of a table entry, in steps
 SHIFT = 0.1  # of the effects, in posterior deviations: wide enough to average over the kink where a hazard starts
 
@@ -31,103 +31,102 @@ class Paths(NamedTuple):
     mean_score: Tensor  # (p, N)
 
 
-def observed_information(space: Space, theta: Tensor, cohort: Cohort, seed: int) -> Tensor:
-    """Minus the Hessian of the marginal log-likelihood, per step of θ (1, p)."""
-    device, size = theta.device, lattice_size(WORK / len(cohort), 7)
-    generator = torch.Generator(device).manual_seed(seed)
-    with torch.inference_mode():
-        population = space.population(theta)
-        by_table = space.jacobian(space.population(space.neighbours(theta)).flat())[0]
-        hessian = score = theta.new_zeros(())
-        for exact in pack(cohort, device, torch.float64):
-            block = exact.single()
-            # A large sample for the paths; then a small one, unbiased because it passes through a posterior draw.
-            around = proposal(population, block)
-            shift = torch.rand(around.centre.shape, generator=generator, device=device)
-            points = shifted(shift, lattice_size(2.1 * size, 61))
-            large, _ = weigh(population, block, around, points)
-            chain = pick(points, choose(large.weights, generator))
-            small, _ = weigh(population, block, around, orbit(chain, size, generator))
+class Information:
+    """Minus the Hessian of the marginal log-likelihood per step of θ (1, p), gathered block by block."""
 
-            follow, scores = _regression(population, large, around)
-            paths = Paths(around.root[0].float(), torch.tensordot(by_table, follow, 1), by_table @ scores)
-            score = score + scores.sum(1)
-            for sample in _passes(small):
-                hessian = hessian + _hessian(population, sample, paths, by_table)
-                hessian = hessian + _table_hessian(
-                    population, Sample(exact, sample.z.double(), sample.weights.double()), by_table
-                )
-    hessian = hessian + _bend_of_the_map(space, theta, score)
-    return -(hessian + hessian.T) / 2
+    def __init__(self, space: Space, theta: Tensor, pairs: int, generator: torch.Generator) -> None:
+        self._space, self._theta, self._pairs, self._generator = space, theta, pairs, generator
+        self._population = space.population(theta)
+        self._by_table = space.jacobian(space.population(space.neighbours(theta)).flat())[0]
+        self._hessian = self._score = theta.new_zeros(())
+
+    def add(self, survey: Survey, exact: Block) -> None:
+        """The survey's sample gives the paths. A small one follows, unbiased as it passes through a posterior draw."""
+        population, by_table, root = self._population, self._by_table, survey.around.root[0]
+        follow, scores = _regression(population, survey.sample, root.float())
+        paths = Paths(root, torch.tensordot(by_table, follow, 1), by_table @ scores)
+        chain = pick(survey.points, choose(survey.sample.weights, self._generator))
+        points = paired(orbit(chain, self._pairs, self._generator))
+        small = weigh(population, survey.sample.block, survey.around, points)[0]
+        for _, z, weights in _passes(small):
+            sample = Sample(exact, z.double(), weights.double())
+            score = population.score(sample.z, exact)
+            self._hessian = self._hessian + _hessian(population, sample, score, paths, by_table)
+            self._hessian += _table_hessian(population, sample, score, by_table)
+        self._score = self._score + scores.sum(1)
+
+    def total(self) -> Tensor:
+        hessian = self._hessian + _bend_of_the_map(self._space, self._theta, self._score)
+        return -(hessian + hessian.T) / 2
 
 
 def _passes(sample: Sample) -> list[Sample]:
-    draws = max(sample.block.draws_per_pass // 2, 4)
-    pieces = zip(sample.z.split(draws, 2), sample.weights.split(draws, 1), strict=True)
-    return [Sample(sample.block, z, weights) for z, weights in pieces]
+    """In pieces that keep pairs together. Draws without weight, whose scores may overflow, move onto the heaviest."""
+    z = sample.z.where(sample.weights > 0, pick(sample.z, sample.weights.argmax(1))[:, :, None])
+    draws = 2 * max(sample.block.draws_per_pass // 3, 2)
+    pieces = zip(z.split(draws, 2), sample.weights.split(draws, 1), strict=True)
+    return [Sample(sample.block, *piece) for piece in pieces]
 
 
-def _scores(population: Population, sample: Sample, root: Tensor) -> tuple[Tensor, Tensor]:
-    """Each draw's score in the tables (P, M, N), and in the standardised effects (D, M, N)."""
-    score = population.score(sample.z, sample.block)
-    by_effects = (root[:, :, None] * score.by_effect[0, :, None]).sum(0)
-    return torch.cat(score.by_tables, 1)[0].nan_to_num_(0, 0, 0), by_effects.nan_to_num_(0, 0, 0)
+def _standardised(by_effect: Tensor, root: Tensor) -> Tensor:
+    """A score (1, D, M, N) in the effects, as one (D, M, N) in the standardised effects."""
+    return (root[:, :, None] * by_effect[0, :, None]).sum(0)
 
 
-def _regression(population: Population, sample: Sample, around: Proposal) -> tuple[Tensor, Tensor]:
+def _regression(population: Population, sample: Sample, root: Tensor) -> tuple[Tensor, Tensor]:
     """Minus the slopes (P, D, N), and the intercepts (P, N), of the score in the tables on the score in the effects."""
     gram = products = sample.z.new_zeros(())
-    for each in _passes(sample):
-        by_tables, by_effects = _scores(population, each, around.root[0].float())
-        regressors = torch.cat([by_effects, torch.ones_like(each.weights)]).permute(2, 1, 0)
-        weighted = (regressors * each.weights[0].T[..., None].double()).contiguous()
-        gram, products = (
-            gram + regressors.mT.double() @ weighted,
-            products + by_tables.permute(2, 0, 1).double() @ weighted,
-        )
-    gram.diagonal(0, 1, 2)[:, :-1] += 1e-6
-    coefficients = (products @ torch.linalg.inv_ex(gram).inverse).nan_to_num_(0, 0, 0).permute(1, 2, 0)
+    for block, z, weights in _passes(sample):
+        score = population.score(z, block)
+        regressors = torch.cat([_standardised(score.by_effect, root), torch.ones_like(weights)])
+        weighted = regressors * weights
+        gram = gram + outer_sums(regressors, weighted)
+        products = products + torch.cat([outer_sums(each[0], weighted) for each in score.by_tables])
+    gram = gram.permute(2, 0, 1).double()
+    gram.diagonal(0, 1, 2)[:, :-1] += 1e-4
+    inverse = torch.linalg.inv_ex(gram).inverse.permute(1, 2, 0).contiguous()
+    coefficients = outer_sums(products.double(), inverse).nan_to_num_(0, 0, 0)
     return -coefficients[:, :-1], coefficients[:, -1]
 
 
-def _hessian(population: Population, sample: Sample, paths: Paths, by_table: Tensor) -> Tensor:
+def _hessian(population: Population, sample: Sample, score: JointScore, paths: Paths, by_table: Tensor) -> Tensor:
     """These draws' share of Var[score], and of E[Hessian] where the effects take part; not yet symmetric."""
-    _, z, weights = sample
-    by_tables, by_effects = _scores(population, sample, paths.root)
-    deviations = torch.tensordot(by_table.float(), by_tables, 1) - paths.mean_score[:, None].float()
-    for path, by_effect in zip(paths.follow.float().unbind(1), by_effects, strict=True):
+    block, z, weights = sample
+    deviations = torch.tensordot(by_table, torch.cat(score.by_tables, 1)[0], 1).sub_(paths.mean_score[:, None])
+    for path, by_effect in zip(paths.follow.unbind(1), _standardised(score.by_effect, paths.root), strict=True):
         deviations.addcmul_(path[:, None], by_effect)
     deviations = deviations.mul_(weights.sqrt()).flatten(1)
-    hessian = (deviations @ deviations.T).double()
+    hessian = deviations @ deviations.T
 
-    # Shifts alternate in sign, so that on average the differences are central.
-    draws, subjects = (torch.arange(size, device=z.device) for size in z.shape[2:])
-    shifts = SHIFT * (1 - 2 * (draws[:, None] + subjects).remainder(2).float())
+    # The draws of a pair shift in opposite directions, so that on average the differences are central.
+    shifts = SHIFT * (1 - 2 * torch.arange(z.shape[2], device=z.device, dtype=z.dtype).remainder(2))[:, None]
+    factors = weights / shifts
+
+    def sums(of: JointScore) -> tuple[Tensor, Tensor]:
+        by_effect, *by_tables = ((each * factors).sum(2, keepdim=True) for each in (of.by_effect, *of.by_tables))
+        return torch.cat(by_tables, 1)[0, :, 0], _standardised(by_effect, paths.root)[:, 0]
+
+    unmoved = sums(score)
     for path, direction in zip(paths.follow.unbind(1), paths.root.unbind(1), strict=True):
-        moved = _scores(population, sample._replace(z=z + shifts * direction[:, None]), paths.root)
-        tables, effects = (
-            new.sub_(old).mul_(weights / shifts).sum(1).double()
-            for new, old in zip(moved, (by_tables, by_effects), strict=True)
-        )
-        hessian += (2 * by_table @ tables + (paths.follow * effects).sum(1)) @ path.T
+        moved = sums(population.score(z + shifts * direction[:, None], block))
+        tables, effects = (new.sub_(old).nan_to_num_(0, 0, 0) for new, old in zip(moved, unmoved, strict=True))
+        hessian += 2 * by_table @ (tables @ path.T) + (paths.follow * effects).sum(1) @ path.T
     return hessian
 
 
-def _table_hessian(population: Population, sample: Sample, by_table: Tensor) -> Tensor:
+def _table_hessian(population: Population, sample: Sample, score: JointScore, by_table: Tensor) -> Tensor:
     """Their share of E[Hessian] within the tables. Rows are independent, so one pass nudges a column in all of them."""
-    z, hessian = population.unfold(sample.z, sample.block), by_table.new_zeros(())
-
-    def total(part: Part) -> Tensor:
-        return part.score(z, sample.block).by_table[0].nan_to_num_(0, 0, 0).flatten(2) @ sample.weights.flatten()
-
-    sizes = [part.table.numel() for part in population.parts]
-    for part, flat in zip(population.parts, by_table.split(sizes, 1), strict=True):
-        jacobian, base = flat.unflatten(1, part.table.shape[1:]), total(part)
+    z, weights = population.unfold(sample.z, sample.block), sample.weights.flatten()
+    hessian, jacobians = by_table.new_zeros(()), by_table.split([each.shape[1] for each in score.by_tables], 1)
+    for part, flat, unmoved in zip(population.parts, jacobians, score.by_tables, strict=True):
+        jacobian = flat.unflatten(1, part.table.shape[1:])
+        base = (unmoved[0].flatten(1) @ weights).view(part.table.shape[1:])
         scale, own = jacobian.abs().amax(0), base.new_zeros(*base.shape, base.shape[1])
         for column in (scale.amax(0) > 0).nonzero().flatten().tolist():
             nudge, table = NUDGE * scale[:, column].where(scale[:, column] > 0, 1), part.table.clone()
             table[0, :, column] += nudge
-            own[:, column] = (total(replace(part, table=table)) - base) / nudge[:, None]
+            moved = replace(part, table=table).score(z, sample.block).by_table[0].flatten(2) @ weights
+            own[:, column] = (moved - base) / nudge[:, None]
         hessian = hessian + torch.einsum("pgv,gvw->pgw", jacobian, own).flatten(1) @ flat.T
     return hessian
 

@@ -1,4 +1,4 @@
-"""Subjects' posteriors under fixed parameters: modes, weighted samples, and the marginal likelihood.
+"""Subjects' posteriors under fixed parameters: modes and weighted samples.
 
 Nothing here is left to chance, or to the company that a subject keeps in its block.
 """
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -16,15 +15,15 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.modes import climb, covariance_root, line_search, newton_step, with_stage
 from leaspy_lib.estimation.sampler import Proposal, normalise, shifted
 from leaspy_lib.parts.blocks import Block, Cohort, pack
-from leaspy_lib.parts.effects import LOG_STD, TAU, XI, Normal
+from leaspy_lib.parts.effects import LOG_STD, TAU, XI, Mixture, Normal
+from leaspy_lib.parts.part import outer_sums
 from leaspy_lib.parts.population import Population
 
 SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 3, 60
 NEWTON_LENGTHS = (0.0, 1.0, 2.0, 0.4, 0.1, 0.01)
 POSTERIOR_DRAWS = 509
 WIDENINGS = (1.5, 1.0)
-LATTICE_SIZES = (7, 17, 31, 61, 127, 251, 509, 1021)  # primes
-LIKELIHOOD_WORK = 130_000  # draws over all subjects, in each of two samples
+LATTICE_SIZES = (3, 5, 7, 11, 17, 31, 61, 127, 251, 509, 1021)  # primes
 
 
 class Sample(NamedTuple):
@@ -48,7 +47,7 @@ def find_modes(population: Population, block: Block, tolerance: float) -> Tensor
         moving, height = moving & (new_height - height > tolerance), new_height
         if not moving.any():
             break
-    _require_possible(height)
+    require_possible(height)
     return centre
 
 
@@ -85,42 +84,34 @@ def samples(
         sample, log_likelihood = weigh(
             population, block, proposal(population, block), _even_points(population, block, size)
         )
-        _require_possible(log_likelihood)
+        require_possible(log_likelihood)
         yield sample
 
 
-def marginal_log_likelihood(
-    population: Population, cohort: Cohort, device: torch.device, seed: int
-) -> tuple[float, float]:
-    """The estimate and its Monte Carlo error. Two samples' disagreement gives the error, and the bias of the log."""
-    generator = torch.Generator(device).manual_seed(seed)
-    size, total, variance = lattice_size(LIKELIHOOD_WORK / len(cohort), 61), 0.0, 0.0
-    for block in pack(cohort, device, torch.float32):
-        around = proposal(population, block)
-        shifts = torch.rand(2, *around.centre.shape, generator=generator, device=device)
-        first, second = (weigh(population, block, around, shifted(shift, size))[1].double() for shift in shifts)
-        _require_possible(first + second)
-        spread = ((first - second) / 2).tanh().square()
-        total += float((first.logaddexp(second) - np.log(2) + spread / 2).sum())
-        variance += float(spread.sum())
-    return total, variance**0.5
+def memberships(population: Population, sample: Sample) -> Tensor:
+    """Each subject's probability of each cluster, (C, N)."""
+    if not isinstance(population.effects, Mixture):
+        return sample.weights.new_ones(1, sample.weights.shape[2], dtype=torch.float64)
+    joint = population.effects.by_cluster(population.unfold(sample.z, sample.block), sample.block)
+    shares = (joint[0].softmax(0).nan_to_num_(0) * sample.weights).sum(1, dtype=torch.float64)
+    return shares / shares.sum(0)
 
 
-def _require_possible(log_densities: Tensor) -> None:
+def require_possible(log_densities: Tensor) -> None:
     if not log_densities.isfinite().all():
         raise InputError("Some subjects' data are impossible under this model. Check the units of ages and values.")
 
 
 def _matched(around: Proposal, sample: Sample) -> Proposal:
     """Moved towards the sample's mean and covariance, but less so when a few draws carry all the weight."""
-    root, weights = around.root.permute(0, 3, 1, 2), sample.weights.mT[:, :, None].double()  # subjects first
-    unit = torch.linalg.solve_triangular(root, (sample.z - around.centre[:, :, None]).permute(0, 3, 1, 2), upper=True)
-    trust = 1 / (1 + (1 + root.shape[-1] ** 2 / 4) * weights.square().sum(3, keepdim=True))
-    mean = trust * (unit * weights).sum(3, keepdim=True)
-    covariance = trust * ((unit - mean) * weights) @ (unit - mean).mT
-    covariance.diagonal(0, 2, 3).add_(1 - trust[..., 0])
-    upper = torch.linalg.cholesky_ex(covariance.flip(2, 3)).L.flip(2, 3)
-    return Proposal(around.centre + (root @ mean)[..., 0].mT, (root @ upper).permute(0, 2, 3, 1).contiguous())
+    weights, columns = sample.weights[:, None].double(), around.root
+    trust = 1 / (1 + (1 + columns.shape[1] ** 2 / 4) * weights.square().sum(2, keepdim=True))
+    offsets = sample.z - around.centre[:, :, None]
+    mean = trust * (offsets * weights).sum(2, keepdim=True)
+    offsets = offsets.sub_(mean).mul_(weights.sqrt())
+    covariance = outer_sums(columns, columns).lerp(outer_sums(offsets, offsets), trust)
+    lower = torch.linalg.cholesky_ex(covariance.flip(1, 2).permute(0, 3, 1, 2)).L
+    return Proposal(around.centre + mean[:, :, 0], lower.permute(0, 2, 3, 1).flip(1, 2).contiguous())
 
 
 def _even_points(population: Population, block: Block, size: int) -> Tensor:

@@ -81,6 +81,11 @@ def orbit(chain: Tensor, size: int, generator: torch.Generator) -> Tensor:
     return ((chain + (2 - offsets[:, 0]))[:, :, None] + offsets).frac_()
 
 
+def paired(points: Tensor) -> Tensor:
+    """Each point followed by its reflection in the centre. Whatever is odd in the effects then nearly cancels."""
+    return torch.stack([points, 1 - points], 3).flatten(2, 3)
+
+
 def choose(weights: Tensor, generator: torch.Generator) -> Tensor:
     """One draw (R, N) for each subject, in proportion to the weights (R, M, N)."""
     level = torch.rand(weights.shape[-1], generator=generator, dtype=weights.dtype, device=weights.device)

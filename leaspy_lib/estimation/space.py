@@ -54,13 +54,16 @@ class Space:
         noise = [group.law.table(free) for group, free in zip(self.structure.groups, noise, strict=True)]
         return self.structure.population(Tables(lines, effects, log_weights, events, noise))
 
-    def theta(self, tables: Tables) -> Tensor:
-        """The inverse of `population`, from tables on the CPU; tied entries that differ are averaged."""
+    def theta(self, tables: Tables, margin: float = 0.01) -> Tensor:
+        """The inverse of `population`, from tables on the CPU; tied entries that differ are averaged.
+
+        Entries keep a share of `margin` from their limits, where their gradient would vanish.
+        """
         lines = torch.cat([tables.lines[..., :1].log(), tables.lines[..., 1:]], 2)
-        limits = self._event_limits.cpu()
-        events = limits * (tables.events / limits).clamp(-0.99, 0.99).atanh()
+        limits, log_odds = self._event_limits.cpu(), tables.log_weights - tables.log_weights[:, :1]
+        events = limits * (tables.events / limits).clamp(margin - 1, 1 - margin).atanh()
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
-        return self._pooled(tables._replace(lines=lines, noise=noise, events=events))
+        return self._pooled(Tables(lines, tables.effects, log_odds, events, noise))
 
     def rotations(self, population: Population) -> Tensor:
         """Unit vectors (R, pairs, size). A move, in steps, that is normal to them all does not rotate the sources."""

@@ -8,22 +8,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import entr
 
 from leaspy_lib.data import Data, Outcome, check_scale
 from leaspy_lib.errors import InputError
-from leaspy_lib.estimation.posterior import marginal_log_likelihood
+from leaspy_lib.estimation.likelihood import Likelihood, marginal_likelihood
 from leaspy_lib.models import summary
 from leaspy_lib.models.base import Model
 from leaspy_lib.models.blueprint import Blueprint, top_levels
 from leaspy_lib.models.covariates import Covariate, targets_by_name
 from leaspy_lib.models.fitting import Training, notes_on, train
-from leaspy_lib.models.individuals import posterior_means
 from leaspy_lib.models.parameters import canonical, centred, checked, named, tabled
 from leaspy_lib.models.planning import laws_by_outcome, plan
 from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device
 from leaspy_lib.models.simulation import VisitDesign
-from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.population import Population
 
@@ -183,17 +180,12 @@ class FittedModel(Model):
         self._require_fitted()
         if not (training := self._training):
             return {}
-        metrics = self._criteria(training.cohort) | {
-            "n_iterations": len(training.fit.trace.theta),
-            "seconds": training.seconds,
-        }
+        (likelihood, _, entropy), n_subjects = training.appraisal, len(training.cohort)
+        metrics = self._criteria(likelihood, n_subjects)
+        metrics |= {"n_iterations": len(training.fit.trace.theta), "seconds": training.seconds}
         if self.n_clusters > 1:
-            with torch.inference_mode():
-                entropy = float(entr(posterior_means(self._population, training.cohort, self.device)[1]).sum())
-            metrics |= {
-                "entropy": 1 - entropy / (len(training.cohort) * float(np.log(self.n_clusters))),
-                "icl": metrics["bic"] + 2 * entropy,
-            }
+            metrics["entropy"] = 1 - entropy / (n_subjects * float(np.log(self.n_clusters)))
+            metrics["icl"] = metrics["bic"] + 2 * entropy
         return metrics
 
     def estimates(self) -> pd.Series:
@@ -211,14 +203,14 @@ class FittedModel(Model):
 
     def log_likelihood(self, data: Data) -> float:
         """The marginal log-likelihood of the values on the model's scale, and of the events."""
-        return self._criteria(self._cohort_with_events(data))["log_likelihood"]
+        return self._criteria_on(data)["log_likelihood"]
 
     def aic(self, data: Data) -> float:
-        return self._criteria(self._cohort_with_events(data))["aic"]
+        return self._criteria_on(data)["aic"]
 
     def bic(self, data: Data) -> float:
         """With the number of subjects as the sample size."""
-        return self._criteria(self._cohort_with_events(data))["bic"]
+        return self._criteria_on(data)["bic"]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy sent to another process carries the results of the fit, and not its cohort."""
@@ -263,18 +255,17 @@ class FittedModel(Model):
             )
         return data
 
-    def _cohort_with_events(self, data: Data) -> Cohort:
+    def _criteria_on(self, data: Data) -> dict[str, float]:
         data = self._prepared(data)
         if self.n_events and data.events is None:
             raise InputError("The likelihood of a joint model needs the columns EVENT_TIME and EVENT_BOOL.")
-        return self.blueprint.cohort(data)
+        likelihood = marginal_likelihood(self._population, self.blueprint.cohort(data), self.device)
+        return self._criteria(likelihood, data.n_subjects)
 
-    def _criteria(self, cohort: Cohort) -> dict[str, float]:
-        with torch.inference_mode():
-            value, error = marginal_log_likelihood(self._population, cohort, self.device, seed=0)
-        size = self.n_parameters
-        criteria = {"aic": 2 * size - 2 * value, "bic": size * float(np.log(len(cohort))) - 2 * value}
-        return {"log_likelihood": value, "log_likelihood_error": error, **criteria}
+    def _criteria(self, likelihood: Likelihood, n_subjects: int) -> dict[str, float]:
+        size, value = self.n_parameters, likelihood.log
+        criteria = {"aic": 2 * size - 2 * value, "bic": size * float(np.log(n_subjects)) - 2 * value}
+        return {"log_likelihood": value, "log_likelihood_error": likelihood.variance**0.5, **criteria}
 
     def _state(self) -> dict[str, Any]:
         errors = self._uncertainty

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from time import perf_counter
@@ -13,14 +14,16 @@ import pandas as pd
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from torch import Tensor
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
+from leaspy_lib.estimation.appraisal import Appraisal, appraise
 from leaspy_lib.estimation.checkpoint import Checkpoint
-from leaspy_lib.estimation.information import observed_information
 from leaspy_lib.estimation.saem import Fit, Schedule, maximise
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.parameters import tabled
 from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
 from leaspy_lib.models.settings import FitSettings
 from leaspy_lib.parts.blocks import Cohort
@@ -39,7 +42,7 @@ class Training:
     seed: int
     seconds: float
 
-    @property
+    @cached_property
     def parameters(self) -> dict[str, np.ndarray]:
         values = summary.reported(self.blueprint, self.fit.space, self.fit.window.theta)
         return {name: value[0].numpy() for name, value in values.items()}
@@ -51,11 +54,18 @@ class Training:
         traces.insert(0, "log_likelihood", self.fit.trace.log_likelihood.cpu().numpy())
         return traces.set_axis(pd.RangeIndex(1, len(traces) + 1, name="iteration"))
 
+    @cached_property
+    def reported_theta(self) -> Tensor:
+        """θ with sources and clusters as they are reported, so that its likelihood is the saved model's."""
+        return self.fit.space.theta(tabled(self.blueprint, self.parameters), margin=1e-12)
+
+    @cached_property
+    def appraisal(self) -> Appraisal:
+        return appraise(self.fit.space, self.reported_theta, self.cohort, self.seed)
+
     def uncertainty(self) -> np.ndarray:
-        space, theta = self.fit.space, self.fit.window.theta
-        table = summary.uncertainty(
-            self.blueprint, space, theta, observed_information(space, theta, self.cohort, self.seed)
-        )
+        space, theta = self.fit.space, self.reported_theta
+        table = summary.uncertainty(self.blueprint, space, theta, self.appraisal.information)
         labels = summary.estimates(self.blueprint, summary.reported(self.blueprint, space, theta)).columns
         for name in self.blueprint.top_levels:
             if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level

@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from leaspy_lib.data import read_table
 from leaspy_lib.errors import InputError
-from leaspy_lib.estimation.posterior import Sample, find_modes, samples
+from leaspy_lib.estimation.posterior import find_modes, memberships, samples
 from leaspy_lib.parts.blocks import Cohort, pack
-from leaspy_lib.parts.effects import Mixture
 from leaspy_lib.parts.population import Population
 
 MODE_TOLERANCE = 1e-7
@@ -37,10 +35,9 @@ def posterior_means(population: Population, cohort: Cohort, device: torch.device
     size = population.n_effects
     means = np.empty((len(cohort), size + population.effects.tables.shape[1]))
     for sample in samples(population, cohort, device):
-        draws = torch.cat([population.individual(sample.z, sample.block), _memberships(population, sample)], 1)
-        means[sample.block.subjects] = (
-            ((draws[0] * sample.weights).sum(1) / sample.weights.sum(1, dtype=draws.dtype)).T.cpu().numpy()
-        )
+        totals = (population.individual(sample.z, sample.block)[0] * sample.weights).sum(1)
+        both = torch.cat([totals / sample.weights.sum(1, dtype=totals.dtype), memberships(population, sample)])
+        means[sample.block.subjects] = both.T.cpu().numpy()
     return means[:, :size], means[:, size:]
 
 
@@ -70,11 +67,3 @@ def read_individual_parameters(path: str | Path) -> pd.DataFrame:
     if "ID" not in table:
         raise InputError("A file of individual parameters needs the columns ID, tau, xi, sources_0, …")
     return table.set_index("ID")
-
-
-def _memberships(population: Population, sample: Sample) -> Tensor:
-    if not isinstance(population.effects, Mixture):
-        return torch.ones_like(sample.weights)[:, None]
-    return (
-        population.effects.by_cluster(population.unfold(sample.z, sample.block), sample.block).softmax(1).nan_to_num(0)
-    )

@@ -1,6 +1,7 @@
 """The rows of `summary()`: every parameter on a readable scale, with its standard error and interval."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ def _rows(blueprint: Blueprint, values: dict[str, Tensor]) -> Iterator[Rows]:
     )
 
     def rows(name: str, value: Tensor, scale: Scale, *axes: range | list[str], only: object = slice(None)) -> Rows:
-        labels = pd.MultiIndex.from_product(axes) if axes else [()]
+        labels = product(*axes)
         names = np.array([f"{name}[{','.join(map(str, label))}]" if label else name for label in labels], dtype=object)
         kept = np.arange(len(names)).reshape([len(axis) for axis in axes] or 1)[..., only].ravel()  # type: ignore[index]
         return Rows(names[kept].tolist(), value.flatten(1)[:, kept], scale)

@@ -61,6 +61,11 @@ def combine(weights: Tensor, rows: Tensor) -> Tensor:
     return torch.bmm(weights, rows.flatten(2)).unflatten(2, rows.shape[2:])
 
 
+def outer_sums(left: Tensor, right: Tensor) -> Tensor:
+    """Each subject's sum over draws of outer products: (…, A, B, N) from (…, A, M, N) and (…, B, M, N)."""
+    return torch.stack([(left * row).sum(-2) for row in right.split(1, -3)], -2)
+
+
 def block_diagonal(blocks: Tensor) -> Tensor:
     """From (…, G, W, W) to (…, G W, G W)."""
     return blocks.movedim(-3, -1).diag_embed(dim1=-4, dim2=-2).flatten(-2).flatten(-3, -2)

@@ -5,14 +5,14 @@ from scipy import stats
 
 from benchmarks.truths import Case, truth
 from leaspy_lib import VisitDesign
-from leaspy_lib.estimation.information import observed_information
+from leaspy_lib.estimation.appraisal import appraise
 from leaspy_lib.estimation.posterior import proposal, weigh
 from leaspy_lib.estimation.sampler import shifted
 from leaspy_lib.models import LinearModel, LogisticModel
 from leaspy_lib.parts.blocks import pack
 
 
-@pytest.mark.parametrize("case", ["student", "everything"])
+@pytest.mark.parametrize("case", ["student", "everything", Case(LogisticModel, 4, 2, {"noise_std": 0.002})])
 def test_it_is_the_curvature_of_the_likelihood(case):
     """Along its own weakest, middle and strongest directions, by differences of the likelihood itself."""
     true = truth(case)
@@ -27,13 +27,20 @@ def test_it_is_the_curvature_of_the_likelihood(case):
         population = space.population(point)
         return weigh(population, block, proposal(population, block), shifted(shift, 1021))[1].sum()
 
-    strengths, axes = torch.linalg.eigh(observed_information(space, theta, training.cohort, seed=0))
+    strengths, axes = torch.linalg.eigh(appraise(space, theta, training.cohort, seed=0).information)
     weakest, top = space.size - space.structure.n_parameters, log_likelihood(theta)
     for index in (weakest + 2, space.size // 2, -1):
         move = 0.5 * axes[:, index] / strengths[index].sqrt() * space.steps
         assert (2 * top - log_likelihood(theta + move) - log_likelihood(theta - move)) / 0.25 == pytest.approx(
             1, abs=0.2
         )
+
+
+def test_the_fit_reports_the_likelihood_of_the_model_that_it_gives():
+    true = truth("everything")
+    data = true.simulate(100, seed=0).data
+    model = true.clone().fit(data)
+    assert model.fit_metrics["log_likelihood"] == pytest.approx(model.log_likelihood(data), abs=0.01)
 
 
 def test_intervals_cover_and_the_check_fails_on_narrowed_ones():

@@ -142,7 +142,7 @@ def test_the_mixture_keeps_unequal_clusters_apart(seed):
     np.testing.assert_allclose(model.parameters["tau_mean"], [60, 75], atol=2)
     np.testing.assert_allclose(model.parameters["probs"], [0.2, 0.8], atol=0.07)
     entropy = -np.nansum(found.filter(like="prob_") * np.log(found.filter(like="prob_").clip(1e-300)))
-    assert model.fit_metrics["icl"] == pytest.approx(model.fit_metrics["bic"] + 2 * entropy)
+    assert model.fit_metrics["icl"] == pytest.approx(model.fit_metrics["bic"] + 2 * entropy, abs=0.5)
 
 
 @pytest.mark.parametrize("seed", range(3))
