@@ -55,7 +55,9 @@ def race(
     draws, shortest = 7 if space.structure.n_effects <= 5 else 17, SHORTEST_RACE * space.structure.patience
     noise = 2 + sum(len(block.subjects) for block in blocks) ** 0.5 / 2
     for done in range(1, longest + 1):
-        state = step(space, state, blocks, random, Pace(draws, momentum=MOMENTUM * (SHORTEST_RACE < done <= shortest)))
+        late = done > SHORTEST_RACE
+        pace = Pace(draws, calm=late, momentum=MOMENTUM * (late and done <= shortest))
+        state = step(space, state, blocks, random, pace)
         rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
         best = float(state.log_likelihood.max())
         report(done, best)

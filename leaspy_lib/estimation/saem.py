@@ -108,7 +108,7 @@ def _best_start(
 def _pace(state: State, window: Window, averaged: int | None) -> Pace:
     """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
     if averaged is None:
-        return Pace(draws=17)
+        return Pace(draws=17, calm=True)
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
     return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
 

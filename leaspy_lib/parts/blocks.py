@@ -11,6 +11,8 @@ from torch import Tensor
 # The cells of one panel, and the subject-outcome pairs of one block: a pass of DRAWS_PER_PASS stays in a CPU's cache.
 CPU_SIZES, GPU_SIZES = (16_000, 14_000), (8_000_000, 1_000_000)
 DRAWS_PER_PASS = 16
+# Once glibc has seen this much freed at once, it reuses a pass's memory instead of asking the system for fresh pages.
+REUSED_BYTES = 33_000_000
 PADDING_PER_PANEL = 1 / 5  # a panel's fixed cost, as a share of a full one: less padding is not worth a split
 
 
@@ -79,6 +81,7 @@ class Block(NamedTuple):
 
 def pack(cohort: Cohort, device: torch.device, dtype: torch.dtype) -> Iterator[Block]:
     """Blocks of subjects, in order of their number of visits."""
+    torch.empty(REUSED_BYTES, dtype=torch.uint8)
     panel_cells, block_pairs = _sizes(device)
     counts, n_outcomes = np.diff(cohort.starts), cohort.values.shape[1]
     anchors = cohort.anchors
