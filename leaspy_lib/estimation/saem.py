@@ -14,7 +14,8 @@ from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, likelihood_s
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.structure import Structure, Tables
 
-PILOT_SUBJECTS = 500
+PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
+CLIMBING = Pace(draws=17)
 LONGEST_CLIMB, MOST_ITERATIONS, SHORTEST_WINDOW = 60, 400, 5
 NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
 
@@ -89,26 +90,35 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
 def _best_start(
     space: Space, cohort: Cohort, blocks: list[Block], schedule: Schedule, start: Tables | None
 ) -> tuple[State, Trace]:
-    """Race on a pilot sample of a large cohort, and bring the winner to the whole."""
+    """Race on a pilot sample of a large cohort, and bring the winner to the whole through ever larger samples."""
     random, pilot, pilot_blocks = np.random.default_rng(schedule.seed), cohort, blocks
+
+    def sample(size: int) -> tuple[Cohort, list[Block]]:
+        some = cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
+        return some, list(pack(some, schedule.device, torch.float32))
+
     size = max(PILOT_SUBJECTS * space.structure.n_clusters, 4 * space.size)
     if len(cohort) > 2 * size and start is None:
-        pilot = cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
-        pilot_blocks = list(pack(pilot, schedule.device, torch.float32))
+        pilot, pilot_blocks = sample(size)
     starts, scale = start or rivals(space, pilot, pilot_blocks, random), len(cohort) / len(pilot)
     longest = min(n for n in (schedule.n_iter, schedule.n_burn_in_iter, 0 if start else LONGEST_RACE) if n is not None)
     state, trace = race(
         space, starts, pilot_blocks, random, longest, lambda n, value: schedule.report(n, value * scale)
     )
     if pilot is not cohort:
-        state = init(space, state.theta, blocks, random)
+        for rung in range(int(np.emath.logn(GROWTH, scale / 2)), 0, -1):
+            some = sample(len(cohort) // GROWTH**rung)[1]
+            state = init(space, state.proposed(space), some, random)
+            for _ in range(STEPS_PER_RUNG):
+                state = step(space, state, some, random, CLIMBING)
+        state = init(space, state.proposed(space), blocks, random)
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
 def _pace(state: State, window: Window, averaged: int | None) -> Pace:
     """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
     if averaged is None:
-        return Pace(draws=17, calm=True)
+        return CLIMBING
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
     return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
 

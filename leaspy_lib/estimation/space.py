@@ -36,10 +36,7 @@ class Space:
         self.steps = self._pooled(_steps(structure, cohort))[0]
 
     def population(self, theta: Tensor) -> Population:
-        pieces = pad(theta, (1, 0))[:, self._index].split([shape.numel() for shape in self._shapes], 1)
-        lines, effects, log_weights, events, *noise = (
-            piece.reshape(len(theta), *shape) for piece, shape in zip(pieces, self._shapes, strict=True)
-        )
+        lines, effects, log_weights, events, *noise = self._split(pad(theta, (1, 0))[:, self._index])
         rate, offset = lines[..., :1].exp(), lines[..., -1:]
         if self.structure.curve.bounded:
             offset = offset.clamp(-LARGEST_OFFSET, LARGEST_OFFSET)
@@ -65,12 +62,21 @@ class Space:
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
         return self._pooled(Tables(lines, tables.effects, log_odds, events, noise))
 
-    def rotations(self, population: Population) -> Tensor:
-        """Unit vectors (R, pairs, size). A move, in steps, that is normal to them all does not rotate the sources."""
-        where = self._index[: self._shapes[0].numel()].view(self._shapes[0])[:, 1:-1] - 1  # (K, S)
-        turned = population.lines[:, None, :, 1:-1] @ self._turns
-        vectors = turned.new_zeros(*turned.shape[:2], self.size)
-        vectors[:, :, where] = turned
+    def restraints(self, population: Population) -> Tensor:
+        """Unit vectors (R, A, size). A move, in steps, that is normal to them all goes in no idle direction.
+
+        Those turn the sources, add progression to a source, or shift an effect's mean in every cluster alike.
+        """
+        (lines,), (effects,), *_ = self._split(self._index[None] - 1)
+        rate, loadings = population.lines[:, None, :, :1], population.lines[:, None, :, 1:-1]
+        sources = torch.eye(loadings.shape[-1], dtype=rate.dtype, device=rate.device)
+        in_lines = torch.cat([loadings @ self._turns, rate * sources[:, None]], 1)
+        vectors = in_lines.new_zeros(*in_lines.shape[:2], self.size)
+        vectors[:, :, lines[:, 1:-1]] = in_lines
+        if self.structure.n_clusters > 1:
+            means = torch.cat([effects[:, :TAU, MEAN], effects[:, SOURCES, MEAN]], 1).T
+            shifts = vectors.new_zeros(len(means), self.size).scatter_(1, means, 1.0)
+            vectors = torch.cat([vectors, shifts.expand(len(vectors), -1, -1)], 1)
         return normalize(vectors * self.steps, dim=2)
 
     def neighbours(self, theta: Tensor, nudge: float = NUDGE) -> Tensor:
@@ -81,6 +87,10 @@ class Space:
         """From values (…, P) at the `neighbours`, their derivatives (R, size, P) per step of θ."""
         values = values.unflatten(0, (-1, 1 + self.size))
         return (values[:, 1:] - values[:, :1]) / nudge
+
+    def _split(self, flat: Tensor) -> list[Tensor]:
+        pieces = flat.split([shape.numel() for shape in self._shapes], 1)
+        return [piece.reshape(len(flat), *shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
     def _pooled(self, tables: Tables) -> Tensor:
         flat = _flat(tables)

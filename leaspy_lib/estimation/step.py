@@ -46,6 +46,9 @@ class State(NamedTuple):
         small = self.expected_gain < 0.5 + 0.06 * self.theta.shape[1]
         return small & self.log_likelihood.isfinite() & (self.reach == 1)
 
+    def proposed(self, space: Space) -> Tensor:
+        return torch.addcmul(self.theta, self.direction * self.reach[:, None], space.steps)
+
     def map(self, change: Callable[..., Tensor], *others: "State") -> "State":
         """With `change` applied to each tensor, and to its counterparts in `others`."""
         fields = zip(self, *others, strict=True)
@@ -77,7 +80,7 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
 
 def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
     """Nothing here waits for the device."""
-    theta = torch.addcmul(state.theta, state.direction * state.reach[:, None], space.steps)
+    theta = state.proposed(space)
     population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
     generators = [seeded(random, theta.device) for _ in blocks]
     sweeps = for_each_block(partial(_sweep, population, pace), blocks, state.centres, state.chains, generators)
@@ -88,9 +91,9 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     stiffening = _stiffening(state, gradient)
     if information:
         curvature = torch.baddbmm(stiffening, by_table @ information[0], by_table.mT)
-        # Noise would turn the sources little by little, and an average over turned loadings is too small.
-        turns, diagonal = space.rotations(population), curvature.diagonal(0, 1, 2).add_(RIDGE)
-        curvature.baddbmm_(turns.mT * diagonal.amax(1)[:, None, None], turns, alpha=1000)
+        # Idle directions have no curvature, so steps would run off along them; and turned loadings average too small.
+        restraints, diagonal = space.restraints(population), curvature.diagonal(0, 1, 2).add_(RIDGE)
+        curvature.baddbmm_(restraints.mT * diagonal.amax(1)[:, None, None], restraints, alpha=1000)
     else:
         curvature = state.curvature + (stiffening - state.stiffening)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]

@@ -16,11 +16,11 @@ from leaspy_lib.parts.blocks import pack
 def test_it_is_the_curvature_of_the_likelihood(case):
     """Along its own weakest, middle and strongest directions, by differences of the likelihood itself."""
     true = truth(case)
-    training = true.clone().fit(true.simulate(200, seed=0).data)._training
+    training = true.clone().fit(true.simulate(400, seed=0).data)._training
     space, theta = training.fit.space, training.fit.window.theta
     (block,) = pack(training.cohort, theta.device, torch.float64)
     shift = torch.rand(
-        1, space.structure.n_effects, 200, generator=torch.Generator().manual_seed(0), dtype=torch.float64
+        1, space.structure.n_effects, 400, generator=torch.Generator().manual_seed(0), dtype=torch.float64
     )
 
     def log_likelihood(point):
