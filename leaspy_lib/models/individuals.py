@@ -55,7 +55,7 @@ def effects_of(table: pd.DataFrame, n_sources: int) -> tuple[pd.Index, np.ndarra
     if not isinstance(table, pd.DataFrame) or set(names) - set(table.columns):
         raise InputError(f"The individual parameters must be a frame with the columns {', '.join(names)}.")
     ids = pd.Index(table.get("ID", table.index)).rename("ID")
-    effects = table[names].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    effects = np.column_stack([pd.to_numeric(table[name].to_numpy(), errors="coerce") for name in names]).astype(float)
     if not ids.astype(str).is_unique or not np.isfinite(effects).all():
         raise InputError("The individual parameters need one row for each ID, and a finite number in every cell.")
     return ids, effects

@@ -33,8 +33,8 @@ def over_posteriors(
         if len(wanted)
         else ()
     ):
-        effects, weights = population.individual(z, block)[0].permute(2, 0, 1).contiguous(), weights[0].T.double()
-        weights = (weights / weights.sum(1, keepdim=True)).contiguous()
+        effects, weights = _subjects_first(population.individual(z, block)[0]), _subjects_first(weights[0]).double()
+        weights /= weights.sum(1, keepdim=True)
         counts = np.diff(starts)[block.subjects]
         owners = np.repeat(np.arange(len(counts)), counts)
         rows = by_subject[np.arange(len(owners)) + (starts[block.subjects] - counts.cumsum() + counts)[owners]]
@@ -116,6 +116,11 @@ def as_of_last_visit(cohort: Cohort) -> Cohort:
     """Without what happened after each subject's last visit."""
     last = cohort.times[cohort.starts[1:] - 1]
     return replace(cohort, exit=np.minimum(cohort.exit, last), cause=cohort.cause * (cohort.exit <= last))
+
+
+def _subjects_first(values: Tensor) -> Tensor:
+    """As a matrix, which PyTorch transposes several times faster than a stack of them."""
+    return values.flatten(0, -2).T.contiguous().view(-1, *values.shape[:-1])
 
 
 def _evenly_weighted(draws: Tensor, weights: Tensor) -> Tensor:

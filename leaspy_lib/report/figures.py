@@ -49,6 +49,7 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = PANEL, left
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(MaxNLocator(6, steps=STEPS, min_n_ticks=3))
             axis.label.set_fontsize(9.5)
+        title(ax, "")
         axes.append(ax)
     return axes
 
@@ -68,6 +69,11 @@ def name_rows(ax: Axes | None, names: Collection[Any]) -> Axes:
     ax.set_yticks(range(len(names)), [literal(name, 32, lines=1) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     return ax
+
+
+def title(ax: Axes, text: str) -> None:
+    """At a given height: left to find one, Matplotlib measures every tick label."""
+    ax.set_title(text, fontsize=9.5, y=1)
 
 
 def legend(ax: Axes, **options: Any) -> Axes:
@@ -96,5 +102,5 @@ def column_of(model: Model, outcome: str) -> int:
 
 def to_png(figure: Figure | SubFigure) -> bytes:
     buffer = io.BytesIO()
-    figure.figure.savefig(buffer, format="png", metadata={"Software": None})
+    figure.figure.savefig(buffer, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 4})
     return buffer.getvalue()

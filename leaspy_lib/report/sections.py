@@ -14,7 +14,8 @@ from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 from leaspy_lib.report import plots, tables
-from leaspy_lib.report.figures import DPI, panels, row_panels, to_png
+from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png
+from leaspy_lib.report.plots.cohort import SubjectForecast
 from leaspy_lib.report.tables import Table
 from leaspy_lib.studies import predictive_check
 
@@ -142,10 +143,11 @@ def patients(model: Model, data: Data, known_visits: int) -> Iterator[Item]:
     followed = data.visit_counts >= min(known_visits + 2, data.visit_counts.max())
     names = shown(model)[:4]
     ids = sample(data.take(followed), 3 if len(names) > 1 else 6).ids
+    forecasts = [SubjectForecast.of(model, data, subject, known_visits) for subject in ids]
 
     def draw(item: tuple[str, int], ax: Axes) -> None:
-        plots.forecast(model, data, ids[item[1]], item[0], known_visits=known_visits, ax=ax)
-        ax.set_title(f"Subject {'ABCDEF'[item[1]]}", fontsize=9.5)
+        forecasts[item[1]].draw(item[0], ax)
+        title(ax, f"Subject {'ABCDEF'[item[1]]}")
 
     each = list(product(names, range(len(ids))))
     caption = (

@@ -1,5 +1,7 @@
 """The cohort, and one subject's forecast."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -49,25 +51,45 @@ def forecast(
     Later visits are open circles. The forecast runs `horizon` past the last known visit: by default to the last visit,
     and at least as long again as the known visits span.
     """
-    chosen = data.ids.astype(str) == str(subject)
-    if not chosen.any():
-        raise InputError("That subject is not in the data.")
-    column = column_of(model, outcome)
-    own = model._prepared(data.take(chosen)).without_events()
-    known = np.arange(own.n_visits) < (known_visits or own.n_visits)
-    now = own.times[known][-1]
-    horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0
-    ages = np.linspace(own.times[0] if hasattr(model, "estimate") else now, now + horizon, 40)
-    quantiles = model.forecast_quantiles(own.keep_visits(known), {subject: ages}, [0.025, 0.25, 0.5, 0.75, 0.975])
-    lowest, low, median, high, highest = quantiles[:, column].T
+    return SubjectForecast.of(model, data, subject, known_visits, horizon).draw(outcome, given_or_new(ax))
 
-    ax = given_or_new(ax)
-    ax.axvline(now, color="0.75", linewidth=0.8, linestyle=":")
-    ax.fill_between(ages, lowest, highest, color=BLUE, alpha=0.15, linewidth=0, label="95% band")
-    ax.fill_between(ages, low, high, color=BLUE, alpha=0.3, linewidth=0, label="50% band")
-    ax.plot(ages, median, color=BLUE, label="Median")
-    for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
-        if shown.any():
-            ax.plot(own.times[shown], own.values[shown, column], "ko", markersize=4, markerfacecolor=face, label=label)
-    outcome_axis(ax, model, outcome).set_xlabel("Age")
-    return legend(ax)
+
+class SubjectForecast(NamedTuple):
+    """What `forecast` shows, for all outcomes at once."""
+
+    model: Model
+    own: Data
+    known: np.ndarray
+    ages: np.ndarray
+    quantiles: np.ndarray
+
+    @classmethod
+    def of(
+        cls, model: Model, data: Data, subject: object, known_visits: int | None, horizon: float | None = None
+    ) -> Self:
+        chosen = data.ids.astype(str) == str(subject)
+        if not chosen.any():
+            raise InputError("That subject is not in the data.")
+        own = model._prepared(data.take(chosen)).without_events()
+        known = np.arange(own.n_visits) < (known_visits or own.n_visits)
+        now = own.times[known][-1]
+        horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0
+        ages = np.linspace(own.times[0] if hasattr(model, "estimate") else now, now + horizon, 40)
+        quantiles = model.forecast_quantiles(own.keep_visits(known), {subject: ages}, [0.025, 0.25, 0.5, 0.75, 0.975])
+        return cls(model, own, known, ages, quantiles)
+
+    def draw(self, outcome: str, ax: Axes) -> Axes:
+        model, own, known, ages, quantiles = self
+        column = column_of(model, outcome)
+        lowest, low, median, high, highest = quantiles[:, column].T
+        ax.axvline(own.times[known][-1], color="0.75", linewidth=0.8, linestyle=":")
+        ax.fill_between(ages, lowest, highest, color=BLUE, alpha=0.15, linewidth=0, label="95% band")
+        ax.fill_between(ages, low, high, color=BLUE, alpha=0.3, linewidth=0, label="50% band")
+        ax.plot(ages, median, color=BLUE, label="Median")
+        for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
+            if shown.any():
+                ax.plot(
+                    own.times[shown], own.values[shown, column], "ko", ms=4, mfc=face, label=label
+                )
+        outcome_axis(ax, model, outcome).set_xlabel("Age")
+        return legend(ax)

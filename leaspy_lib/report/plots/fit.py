@@ -24,6 +24,7 @@ from leaspy_lib.report.figures import (
     literal,
     name_rows,
     outcome_axis,
+    title,
 )
 
 DISEASE_AGE = "Disease age"
@@ -75,7 +76,7 @@ def trace(model: ProgressionModel, parameter: str = "log_likelihood", ax: Axes |
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=STEPS))
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set_xlabel("Iteration")
-    ax.set_title(literal(parameter, 34, lines=1), fontsize=9.5)
+    title(ax, literal(parameter, 34, lines=1))
     return ax
 
 
@@ -125,7 +126,7 @@ def outcome_against_outcome(
         for shift, style in ((1, "--"), (-1, ":")):
             path = _course(model, ages, **{f"sources_{source}": shift})
             ax.plot(path[x], path[y], style, color=ORANGE, linewidth=1, label=f"Source at {'+' if shift > 0 else '−'}1")
-        ax.set_title(f"Shifted along sources_{source}", fontsize=9.5)
+        title(ax, f"Shifted along sources_{source}")
     path = _course(model, ages)
     points = path[[x, y]].to_numpy()
     travelled = (np.abs(points - points[0]) / np.ptp(points, axis=0).clip(1e-300)).sum(1)
@@ -152,7 +153,7 @@ def source_effects(model: ProgressionModel, source: int = 0, ax: Axes | None = N
     ax.barh(range(len(leads)), leads, color=np.where(leads > 0, ORANGE, BLUE))
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_xlabel("Time behind (−) or ahead (+)")
-    ax.set_title(f"sources_{source}", fontsize=9.5)
+    title(ax, f"sources_{source}")
     return ax
 
 
