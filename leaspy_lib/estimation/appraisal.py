@@ -1,17 +1,19 @@
 """What is worked out after a fit, all from one survey of each subject's posterior."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.information import Information
+from leaspy_lib.estimation.information import louis_terms, observed_information
 from leaspy_lib.estimation.likelihood import Likelihood, survey
 from leaspy_lib.estimation.posterior import lattice_size, memberships
 from leaspy_lib.estimation.sampler import seeded
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.parts.blocks import Cohort, pack
+from leaspy_lib.estimation.threads import for_each_block
+from leaspy_lib.parts.blocks import Block, Cohort, pack
 
 PAIRS = 550  # of draws for each cluster, over the root of the number of subjects: that keeps the error level
 
@@ -24,12 +26,15 @@ class Appraisal(NamedTuple):
 
 @torch.inference_mode()
 def appraise(space: Space, theta: Tensor, cohort: Cohort, seed: int) -> Appraisal:
-    population, likelihoods, entropy = space.population(theta), [], 0.0
+    population, by_table = space.population(theta), space.by_table(theta)[0]
     pairs = lattice_size(PAIRS * space.structure.n_clusters / len(cohort) ** 0.5, 3)
-    information = Information(space, theta, pairs, seeded(np.random.default_rng([seed, 2]), theta.device))
-    for exact in pack(cohort, theta.device, torch.float64):
+
+    def sums(exact: Block, generator: torch.Generator) -> tuple[Tensor, ...]:
         found = survey(population, exact.single(), len(cohort))
-        likelihoods.append(found.likelihood)
-        information.add(found, exact)
-        entropy += float(torch.special.entr(memberships(population, found.sample)).sum())
-    return Appraisal(Likelihood.of(likelihoods), information.total(), entropy)
+        entropy = torch.special.entr(memberships(population, found.sample)).sum()
+        return found.likelihood, entropy, *louis_terms(population, by_table, found, exact, pairs, generator)
+
+    blocks, random = list(pack(cohort, theta.device, torch.float64)), np.random.default_rng([seed, 2])
+    by_block = for_each_block(sums, blocks, [seeded(random, theta.device) for _ in blocks])
+    likelihood, entropy, *terms = reduce(lambda total, more: tuple(map(torch.add, total, more)), by_block)
+    return Appraisal(Likelihood(*likelihood.tolist()), observed_information(space, theta, *terms), float(entropy))

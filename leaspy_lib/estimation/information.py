@@ -31,33 +31,30 @@ class Paths(NamedTuple):
     mean_score: Tensor  # (p, N)
 
 
-class Information:
-    """Minus the Hessian of the marginal log-likelihood per step of θ (1, p), gathered block by block."""
+def louis_terms(
+    population: Population, by_table: Tensor, survey: Survey, exact: Block, pairs: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """A block's Hessian (p, p) as if the tables were linear in θ, with slopes `by_table`; and its score in them (P,).
 
-    def __init__(self, space: Space, theta: Tensor, pairs: int, generator: torch.Generator) -> None:
-        self._space, self._theta, self._pairs, self._generator = space, theta, pairs, generator
-        self._population = space.population(theta)
-        self._by_table = space.jacobian(space.population(space.neighbours(theta)).flat())[0]
-        self._hessian = self._score = theta.new_zeros(())
+    The survey's sample gives the paths. A small one follows, unbiased because it passes through a posterior draw.
+    """
+    root, hessian = survey.around.root[0], by_table.new_zeros(())
+    follow, scores = _regression(population, survey.sample, root.float())
+    paths = Paths(root, torch.tensordot(by_table, follow, 1), by_table @ scores)
+    chain = pick(survey.points, choose(survey.sample.weights, generator))
+    small, _ = weigh(population, survey.sample.block, survey.around, paired(orbit(chain, pairs, generator)))
+    for _, z, weights in _passes(small):
+        sample = Sample(exact, z.double(), weights.double())
+        score = population.score(sample.z, exact)
+        hessian = hessian + _hessian(population, sample, score, paths, by_table)
+        hessian += _table_hessian(population, sample, score, by_table)
+    return hessian, scores.sum(1)
 
-    def add(self, survey: Survey, exact: Block) -> None:
-        """The survey's sample gives the paths. A small one follows, unbiased as it passes through a posterior draw."""
-        population, by_table, root = self._population, self._by_table, survey.around.root[0]
-        follow, scores = _regression(population, survey.sample, root.float())
-        paths = Paths(root, torch.tensordot(by_table, follow, 1), by_table @ scores)
-        chain = pick(survey.points, choose(survey.sample.weights, self._generator))
-        points = paired(orbit(chain, self._pairs, self._generator))
-        small = weigh(population, survey.sample.block, survey.around, points)[0]
-        for _, z, weights in _passes(small):
-            sample = Sample(exact, z.double(), weights.double())
-            score = population.score(sample.z, exact)
-            self._hessian = self._hessian + _hessian(population, sample, score, paths, by_table)
-            self._hessian += _table_hessian(population, sample, score, by_table)
-        self._score = self._score + scores.sum(1)
 
-    def total(self) -> Tensor:
-        hessian = self._hessian + _bend_of_the_map(self._space, self._theta, self._score)
-        return -(hessian + hessian.T) / 2
+def observed_information(space: Space, theta: Tensor, hessian: Tensor, score: Tensor) -> Tensor:
+    """Minus the Hessian of the marginal log-likelihood per step of θ (1, p), from the sums of `louis_terms`."""
+    hessian = hessian + _bend_of_the_map(space, theta, score)
+    return -(hessian + hessian.T) / 2
 
 
 def _passes(sample: Sample) -> list[Sample]:

@@ -1,6 +1,5 @@
 """The marginal likelihood, by importance sampling. The same model and cohort always give the same value."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from leaspy_lib.estimation.posterior import Sample, lattice_size, proposal, require_possible, weigh
 from leaspy_lib.estimation.sampler import Proposal, shifted
+from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.population import Population
 
@@ -19,15 +19,11 @@ class Likelihood(NamedTuple):
     log: float
     variance: float  # of its Monte Carlo error
 
-    @classmethod
-    def of(cls, blocks: Iterable["Likelihood"]) -> "Likelihood":
-        return cls(*map(sum, zip(*blocks, strict=True)))
-
 
 class Survey(NamedTuple):
     """A block's likelihood, with the first of the two samples that gave it."""
 
-    likelihood: Likelihood
+    likelihood: Tensor  # the two fields of `Likelihood`
     around: Proposal
     points: Tensor
     sample: Sample
@@ -44,10 +40,11 @@ def survey(population: Population, block: Block, n_subjects: int) -> Survey:
     require_possible(first + second)
     spread = ((first - second) / 2).tanh().square()
     total = (first.logaddexp(second) - np.log(2) + spread / 2).sum()
-    return Survey(Likelihood(float(total), float(spread.sum())), around, points, sample)
+    return Survey(torch.stack([total, spread.sum()]), around, points, sample)
 
 
 @torch.inference_mode()
 def marginal_likelihood(population: Population, cohort: Cohort, device: torch.device) -> Likelihood:
     blocks = pack(cohort, device, torch.float32)
-    return Likelihood.of(survey(population, block, len(cohort)).likelihood for block in blocks)
+    by_block = for_each_block(lambda block: survey(population, block, len(cohort)).likelihood, blocks)
+    return Likelihood(*torch.stack(list(by_block)).sum(0).tolist())

@@ -3,7 +3,6 @@
 Nothing here is left to chance, or to the company that a subject keeps in its block.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from torch.nn.functional import pad
 from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.modes import climb, covariance_root, line_search, newton_step, with_stage
 from leaspy_lib.estimation.sampler import Proposal, normalise, shifted
-from leaspy_lib.parts.blocks import Block, Cohort, pack
+from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.effects import LOG_STD, TAU, XI, Mixture, Normal
 from leaspy_lib.parts.part import outer_sums
 from leaspy_lib.parts.population import Population
@@ -76,16 +75,12 @@ def weigh(population: Population, block: Block, around: Proposal, points: Tensor
     return Sample(block, z, weights), log_likelihood
 
 
-def samples(
-    population: Population, cohort: Cohort, device: torch.device, size: int = POSTERIOR_DRAWS
-) -> Iterator[Sample]:
+def even_sample(population: Population, block: Block, size: int = POSTERIOR_DRAWS) -> Sample:
     """Every subject's posterior on the same lattice."""
-    for block in pack(cohort, device, torch.float32):
-        sample, log_likelihood = weigh(
-            population, block, proposal(population, block), _even_points(population, block, size)
-        )
-        require_possible(log_likelihood)
-        yield sample
+    points = _even_points(population, block, size)
+    sample, log_likelihood = weigh(population, block, proposal(population, block), points)
+    require_possible(log_likelihood)
+    return sample
 
 
 def memberships(population: Population, sample: Sample) -> Tensor:

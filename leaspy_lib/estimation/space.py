@@ -88,6 +88,10 @@ class Space:
         values = values.unflatten(0, (-1, 1 + self.size))
         return (values[:, 1:] - values[:, :1]) / nudge
 
+    def by_table(self, theta: Tensor) -> Tensor:
+        """The derivatives (R, size, P) of all the tables."""
+        return self.jacobian(self.population(self.neighbours(theta)).flat())
+
     def _split(self, flat: Tensor) -> list[Tensor]:
         pieces = flat.split([shape.numel() for shape in self._shapes], 1)
         return [piece.reshape(len(flat), *shape) for piece, shape in zip(pieces, self._shapes, strict=True)]

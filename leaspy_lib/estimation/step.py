@@ -1,7 +1,7 @@
 """One iteration of MCMC-SAEM: simulate the effects, estimate the score, and take a Newton-type M-step."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
     def centre_of(block: Block) -> Tensor:
         return climb(guide, climb(guide, prior_centre(guide, block), block)[0], block)[0]
 
-    centres = for_each_block(centre_of, blocks)
+    centres = list(for_each_block(centre_of, blocks))
     chains = [
         torch.rand(each.shape, generator=generator, dtype=blocks[0].dtype, device=theta.device) for each in centres
     ]
@@ -81,11 +81,15 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
 def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
     """Nothing here waits for the device."""
     theta = state.proposed(space)
-    population, by_table = space.population(theta), space.jacobian(space.population(space.neighbours(theta)).flat())
+    population, by_table = space.population(theta), space.by_table(theta)
     generators = [seeded(random, theta.device) for _ in blocks]
     sweeps = for_each_block(partial(_sweep, population, pace), blocks, state.centres, state.chains, generators)
-    centres, chains, *totals = map(list, zip(*sweeps, strict=True))
-    log_likelihood, score, *information = (reduce(torch.add, each) for each in totals)
+    centres, chains, totals = [], [], list[Tensor]()
+    for centre, chain, *sums in sweeps:
+        centres.append(centre)
+        chains.append(chain)
+        totals = list(map(torch.add, totals, sums)) or sums
+    log_likelihood, score, *information = totals
 
     gradient = (by_table @ score[..., None])[..., 0]
     stiffening = _stiffening(state, gradient)

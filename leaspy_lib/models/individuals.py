@@ -1,16 +1,19 @@
 """Individual parameters: estimated for a cohort, and as the tables that users hold."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from leaspy_lib.data import read_table
 from leaspy_lib.errors import InputError
-from leaspy_lib.estimation.posterior import find_modes, memberships, samples
-from leaspy_lib.parts.blocks import Cohort, pack
+from leaspy_lib.estimation.posterior import even_sample, find_modes, memberships
+from leaspy_lib.estimation.threads import for_each_block
+from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.population import Population
 
 MODE_TOLERANCE = 1e-7
@@ -23,22 +26,30 @@ def effect_names(n_sources: int) -> list[str]:
 
 def posterior_modes(population: Population, cohort: Cohort, device: torch.device) -> np.ndarray:
     """(N, D): the most probable (ξ, τ, s)."""
-    population, modes = replace(population, jacobian=False), np.empty((len(cohort), population.n_effects))
-    for block in pack(cohort, device, torch.float64):
-        centre = find_modes(population, block, MODE_TOLERANCE)
-        modes[block.subjects] = population.individual(centre[:, :, None], block)[0, :, 0].T.cpu().numpy()
-    return modes
+    population = replace(population, jacobian=False)
+
+    def modes(block: Block) -> Tensor:
+        return population.individual(find_modes(population, block, MODE_TOLERANCE)[:, :, None], block)[0, :, 0]
+
+    return _by_subject(modes, list(pack(cohort, device, torch.float64)))
 
 
 def posterior_means(population: Population, cohort: Cohort, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
     """The effects (N, D), and the probability of each cluster (N, C)."""
-    size = population.n_effects
-    means = np.empty((len(cohort), size + population.effects.tables.shape[1]))
-    for sample in samples(population, cohort, device):
-        totals = (population.individual(sample.z, sample.block)[0] * sample.weights).sum(1)
-        both = torch.cat([totals / sample.weights.sum(1, dtype=totals.dtype), memberships(population, sample)])
-        means[sample.block.subjects] = both.T.cpu().numpy()
-    return means[:, :size], means[:, size:]
+
+    def means(block: Block) -> Tensor:
+        sample = even_sample(population, block)
+        totals = (population.individual(sample.z, block)[0] * sample.weights).sum(1)
+        return torch.cat([totals / sample.weights.sum(1, dtype=totals.dtype), memberships(population, sample)])
+
+    both = _by_subject(means, list(pack(cohort, device, torch.float32)))
+    return both[:, : population.n_effects], both[:, population.n_effects :]
+
+
+def _by_subject(work: Callable[[Block], Tensor], blocks: list[Block]) -> np.ndarray:
+    """Each block's answer (A, n), as one row for each subject of the cohort."""
+    rows = torch.cat(list(for_each_block(work, blocks)), 1).T.cpu().numpy()
+    return rows[np.concatenate([block.subjects for block in blocks]).argsort()]
 
 
 def effects_table(ids: pd.Index, effects: np.ndarray, mixing_matrix: np.ndarray, outcomes: list[str]) -> pd.DataFrame:

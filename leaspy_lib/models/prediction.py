@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.posterior import POSTERIOR_DRAWS, samples
-from leaspy_lib.parts.blocks import Cohort
+from leaspy_lib.estimation.posterior import POSTERIOR_DRAWS, even_sample
+from leaspy_lib.estimation.threads import for_each_block
+from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.effects import SOURCES, TAU
 from leaspy_lib.parts.population import Population
 
@@ -28,19 +29,21 @@ def over_posteriors(
     by_subject = np.argsort(subject_of_row, kind="stable")
     starts = np.searchsorted(subject_of_row[by_subject], np.arange(len(wanted) + 1))
     size = max(NUMBERS_PER_PASS[device.type] // (draws * shape[0]), 1)
-    for block, z, weights in (
-        samples(population, cohort if len(wanted) == len(cohort) else cohort.take(wanted), device, draws)
-        if len(wanted)
-        else ()
-    ):
+
+    def answer_for(block: Block) -> None:
+        _, z, weights = even_sample(population, block, draws)
         effects, weights = _subjects_first(population.individual(z, block)[0]), _subjects_first(weights[0]).double()
         weights /= weights.sum(1, keepdim=True)
-        counts = np.diff(starts)[block.subjects]
+        counts = starts[block.subjects + 1] - starts[block.subjects]
         owners = np.repeat(np.arange(len(counts)), counts)
         rows = by_subject[np.arange(len(owners)) + (starts[block.subjects] - counts.cumsum() + counts)[owners]]
         for first in range(0, len(rows), size):
             some, whose = rows[first : first + size], torch.from_numpy(owners[first : first + size]).to(device)
             answers[some] = answer(some, effects[whose], weights[whose]).cpu().numpy()
+
+    if len(wanted):
+        asked = cohort if len(wanted) == len(cohort) else cohort.take(wanted)
+        list(for_each_block(answer_for, pack(asked, device, torch.float32)))
     return answers
 
 

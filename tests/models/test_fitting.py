@@ -169,7 +169,8 @@ def test_a_large_cohort_is_raced_on_a_pilot_and_finished_whole(monkeypatch):
     true = truth("joint")
     data = true.simulate(700, seed=0).data
     direct = true.clone().fit(data)
-    monkeypatch.setattr(saem, "PILOT_SUBJECTS", 150)
+    monkeypatch.setattr(saem, "PILOT_SUBJECTS", 100)
+    monkeypatch.setattr(saem, "GROWTH", 2)
     piloted = true.clone().fit(data)
     assert piloted.converged and standardised_errors(direct, piloted).max() < 0.5
 
@@ -177,14 +178,19 @@ def test_a_large_cohort_is_raced_on_a_pilot_and_finished_whole(monkeypatch):
 def test_threads_share_the_blocks_and_are_left_as_they_were(monkeypatch):
     monkeypatch.setattr("leaspy_lib.parts.blocks.CPU_SIZES", (16_000, 500))
     data, before, fits = truth("joint").simulate(200, seed=0).data, torch.get_num_threads(), []
+    times, answers = pd.DataFrame({"ID": data.ids, "TIME": data.last_times + 2}), []
     try:
         for threads in (1, 2, 2):
             torch.set_num_threads(threads)
             fits.append(JointModel().fit(data))
+            answers.append([fits[-1].summary(), fits[0].personalize(data), fits[0].forecast(data, times)])
             assert torch.get_num_threads() == threads
     finally:
         torch.set_num_threads(before)
-    assert standardised_errors(*fits[:2]).max() < 0.5 and fits[1].estimates().equals(fits[2].estimates())
+    assert standardised_errors(*fits[:2]).max() < 0.5 and answers[1][0].equals(answers[2][0])
+    np.testing.assert_allclose(answers[0][0]["std_error"], answers[1][0]["std_error"], rtol=0.2)
+    for alone, shared in zip(answers[0][1:], answers[1][1:], strict=True):
+        pd.testing.assert_frame_equal(alone, shared, atol=0.01, rtol=0)
 
 
 def test_an_interrupted_fit_resumes_to_the_same_result(data, tmp_path, monkeypatch):

@@ -88,8 +88,6 @@ class SubjectForecast(NamedTuple):
         ax.plot(ages, median, color=BLUE, label="Median")
         for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
             if shown.any():
-                ax.plot(
-                    own.times[shown], own.values[shown, column], "ko", ms=4, mfc=face, label=label
-                )
+                ax.plot(own.times[shown], own.values[shown, column], "ko", ms=4, mfc=face, label=label)
         outcome_axis(ax, model, outcome).set_xlabel("Age")
         return legend(ax)
