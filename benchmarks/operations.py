@@ -1,6 +1,6 @@
 """Every operation, for every kind of model and size of cohort, through each interface.
 
-    python -m benchmarks.operations [library commands] [--subjects 200 10000 100000] [--kinds logistic joint]
+    python -m benchmarks.operations [library commands evaluation] [--subjects 200 10000 100000] [--kinds logistic joint]
 
 Cohorts are simulated, with 6 visits and 3 or 4 outcomes. Everything runs on one thread.
 """
@@ -12,6 +12,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -25,6 +26,7 @@ from leaspy_lib.data import write_csv
 from leaspy_lib.evaluation import cross_validate
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.report import write_report
+from leaspy_lib.studies import predictive_check
 
 REGISTERED = """
 import json, os, sys, time
@@ -52,13 +54,13 @@ def cohorts(kinds: list[str], sizes: list[int]) -> Iterator[tuple[str, Progressi
 
 
 def library(options: Namespace) -> Rows:
-    """Processor seconds. Forecasts and incidences are for every subject, at one age."""
+    """Processor seconds. Standard errors bring the likelihood with them. Predictions are of everyone, at one age."""
     for kind, true, size, path in cohorts(options.kinds, [50, *options.subjects]):
         row = {"model": kind, "subjects": size}
         data, row["read"] = timed(Data.read, path, outcomes=true.outcomes, covariates=true.covariate_columns)
         model, row["fit"] = timed(true.clone().fit, data, progress_bar=False)
         times = pd.DataFrame({"ID": data.ids, "TIME": data.last_times + 2})
-        row["std. errors"], row["likelihood"] = timed(model.summary)[1], timed(getattr, model, "fit_metrics")[1]
+        row["std. errors"], row["likelihood"] = timed(model.summary)[1], timed(model.log_likelihood, data)[1]
         row["personalize"], row["forecast"] = timed(model.personalize, data)[1], timed(model.forecast, data, times)[1]
         row["incidence"] = timed(model.cumulative_incidence, data, times)[1] if model.n_events else None
         row["simulate"] = timed(model.simulate, size)[1]
@@ -68,47 +70,59 @@ def library(options: Namespace) -> Rows:
             yield row | {"converged": model.converged}
 
 
+def evaluation(options: Namespace) -> Rows:
+    """At 500 subjects, in fits: the median of three. The report's numbers are those that it asks of the model."""
+    for kind in options.kinds:
+        true, rounds = truth(kind, seed=7), []
+        data = true.simulate(500, seed=500).data
+        for seed in range(3):
+            model, fit = timed(true.clone().fit, data, seed=seed, progress_bar=False)
+            row = {"fit": fit, "std. errors": timed(model.summary)[1]}
+            row["cross-validate"] = timed(cross_validate, model, data, seed=seed)[1]
+            numbers = (model.personalize, model.shrinkage, partial(predictive_check, model))
+            rounds.append(row | {"report's numbers": sum(timed(each, data)[1] for each in numbers)})
+        seconds = pd.DataFrame(rounds).median()
+        yield {"model": kind, "fit s": seconds["fit"]} | (seconds.drop("fit") / seconds["fit"]).to_dict()
+
+
 def commands(options: Namespace) -> Rows:
-    """Wall-clock seconds. `run` has no cross-validation or report. The registered model is already loaded."""
+    """Wall-clock seconds: whole commands, the stages of the default `run`, and a registered model once it is loaded."""
     with TemporaryDirectory() as home:
         environment = os.environ | {"LEASPY_HOME": home, "OMP_NUM_THREADS": "1"}
 
-        def call(*arguments: str | Path) -> tuple[str, float]:
+        def python(*arguments: str | Path) -> tuple[str, float]:
             began = perf_counter()
             done = subprocess.run(
                 [sys.executable, *arguments], env=environment, cwd=home, capture_output=True, check=True
             )
             return done.stdout.decode(), perf_counter() - began
 
-        call("-m", "leaspy_flows", "run", "evaluation=none", "report=false")  # creates the stores
+        def command(*arguments: str | Path) -> float:
+            return python("-m", "leaspy_flows", *arguments)[1]
+
+        command("run", "evaluation=none", "report=false")  # creates the stores
         for kind, true, size, path in cohorts(options.kinds, options.subjects):
-            name, outcomes = (
-                f"{true.kind}-{path.parent.name}",
-                {name: asdict(each) for name, each in true.outcomes.items()},
-            )
-            settings = {key: value for key, value in true.settings.items() if value is not None} | {"kind": true.kind}
-            data = {"path": str(path), "outcomes": outcomes, "covariates": true.covariate_columns}
-            path.with_name("data.yaml").write_text(json.dumps(data))
-            path.with_name("model.yaml").write_text(json.dumps(settings))
-            choices = [f"{group}={path.with_name(group)}.yaml" for group in ("data", "model")]
-            row = {"model": kind, "subjects": size}
-            row["run"] = call(
-                "-m",
-                "leaspy_flows",
-                "run",
-                *choices,
-                "evaluation=none",
-                "report=false",
-                "compute.threads=1",
-                f"name={name}",
-            )[1]
-            address = f"models:/{name}@champion"
-            row["predict"] = call(
-                "-m", "leaspy_flows", "predict", address, path, "--output", path.with_name("out.csv")
-            )[1]
+            name, output = f"{true.kind}-{path.parent.name}", path.with_name("output")
+            address, row = f"models:/{name}@champion", {"model": kind, "subjects": size}
+            row["inspect"] = command("inspect", path)
+            row["run"] = command("run", *configure(true, path), "compute.threads=1", f"name={name}", f"output={output}")
+            row |= json.loads((output / "run.json").read_bytes())["seconds"]
+            row["predict"] = command("predict", address, path, "--output", path.with_name("out.csv"))
             tables = ["forecast", "individual_parameters", *["risks"][: true.n_events]]
-            yield row | json.loads(call("-c", REGISTERED, address, path, *tables)[0])
+            yield row | json.loads(python("-c", REGISTERED, address, path, *tables)[0])
+
+
+def configure(true: ProgressionModel, path: Path) -> list[str]:
+    """Write the configuration of the data and the model beside the file, and return the overrides that choose them."""
+    outcomes = {name: asdict(each) for name, each in true.outcomes.items()}
+    groups = {
+        "data": {"path": str(path), "outcomes": outcomes, "covariates": true.covariate_columns},
+        "model": {key: value for key, value in true.settings.items() if value is not None} | {"kind": true.kind},
+    }
+    for group, settings in groups.items():
+        path.with_name(f"{group}.yaml").write_text(json.dumps(settings))
+    return [f"{group}={path.with_name(group)}.yaml" for group in groups]
 
 
 if __name__ == "__main__":
-    main(__doc__, [library, commands], subjects=[200, 10_000, 100_000], kinds=KINDS)
+    main(__doc__, [library, commands, evaluation], subjects=[200, 10_000, 100_000], kinds=KINDS)
