@@ -105,7 +105,7 @@ def _best_start(
     state, trace = race(
         space, starts, pilot_blocks, random, longest, lambda n, value: schedule.report(n, value * scale)
     )
-    if pilot is not cohort:
+    if pilot is not cohort and len(trace.theta) != schedule.n_iter:
         for rung in range(int(np.emath.logn(GROWTH, scale / 2)), 0, -1):
             some = sample(len(cohort) // GROWTH**rung)[1]
             state = init(space, state.proposed(space), some, random)

@@ -47,7 +47,8 @@ class Space:
             centre[..., MEAN] = log_weights.exp()[:, None] @ effects[..., MEAN]
             centre[:, :, TAU] = 0
             effects = effects - centre
-        events = self._event_limits * (events / self._event_limits).tanh()
+        share = self._share_of_limit(events)
+        events = events * (share.tanh() / share)
         noise = [group.law.table(free) for group, free in zip(self.structure.groups, noise, strict=True)]
         return self.structure.population(Tables(lines, effects, log_weights, events, noise))
 
@@ -57,8 +58,8 @@ class Space:
         Entries keep a share of `margin` from their limits, where their gradient would vanish.
         """
         lines = torch.cat([tables.lines[..., :1].log(), tables.lines[..., 1:]], 2)
-        limits, log_odds = self._event_limits.cpu(), tables.log_weights - tables.log_weights[:, :1]
-        events = limits * (tables.events / limits).clamp(margin - 1, 1 - margin).atanh()
+        share, log_odds = self._share_of_limit(tables.events), tables.log_weights - tables.log_weights[:, :1]
+        events = tables.events * (share.clamp_max(1 - margin).atanh() / share)
         noise = [group.law.free(table) for group, table in zip(self.structure.groups, tables.noise, strict=True)]
         return self._pooled(Tables(lines, tables.effects, log_odds, events, noise))
 
@@ -91,6 +92,12 @@ class Space:
     def by_table(self, theta: Tensor) -> Tensor:
         """The derivatives (R, size, P) of all the tables."""
         return self.jacobian(self.population(self.neighbours(theta)).flat())
+
+    def _share_of_limit(self, events: Tensor) -> Tensor:
+        """A cause's survival shifts count by their joint size, which no rotation of the sources changes."""
+        squares, shifts = events.square() + 1e-30, slice(2, self.structure.n_effects)
+        squares[..., shifts] = squares[..., shifts].sum(-1, keepdim=True)
+        return squares.sqrt() / self._event_limits.to(events.device)
 
     def _split(self, flat: Tensor) -> list[Tensor]:
         pieces = flat.split([shape.numel() for shape in self._shapes], 1)

@@ -59,7 +59,7 @@ class Pace(NamedTuple):
     """How much work an iteration does."""
 
     draws: int
-    calm: bool = False  # near the optimum, so that the modes hardly move
+    calm: bool = False  # whether the modes move so little that one step keeps up with them
     refresh: bool = True  # whether to work the curvature out anew
     momentum: float = 0.0
 

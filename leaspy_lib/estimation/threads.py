@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 from typing import Any, TypeVar
 
 import torch
@@ -19,9 +20,19 @@ def for_each_block(work: Callable[..., Result], blocks: Iterable[Block], *others
     if workers == 1 or blocks[0].anchor.device.type != "cpu":
         yield from map(work, blocks, *others)
         return
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+    pool, started = ThreadPoolExecutor(workers), Barrier(workers + 1)
+
+    def take_share() -> None:
+        torch.get_num_threads()  # a thread's first call adopts the default, which must not come later
+        torch.set_num_threads(threads // workers)
+        started.wait()
+
     try:
+        for _ in range(workers):
+            pool.submit(take_share)
+        started.wait()
+        torch.set_num_threads(threads)  # the workers' setting also became the default for new threads
         yield from pool.map(torch.inference_mode()(work), blocks, *others)
     finally:
+        started.abort()
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the workers' setting also became the default for new threads

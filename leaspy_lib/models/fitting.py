@@ -34,7 +34,7 @@ FEW_EVENTS = 10
 
 @dataclass(frozen=True)
 class Training:
-    """A finished fit with its cohort, which is kept only until standard errors and likelihood have been asked for."""
+    """A finished fit with its cohort, from which standard errors and likelihood are worked out on demand."""
 
     blueprint: Blueprint
     cohort: Cohort

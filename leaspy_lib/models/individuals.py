@@ -63,8 +63,8 @@ def effects_table(ids: pd.Index, effects: np.ndarray, mixing_matrix: np.ndarray,
 def effects_of(table: pd.DataFrame, n_sources: int) -> tuple[pd.Index, np.ndarray]:
     """The IDs and the effects (N, D) in a user's table, matched by name."""
     names = effect_names(n_sources)
-    if not isinstance(table, pd.DataFrame) or set(names) - set(table.columns):
-        raise InputError(f"The individual parameters must be a frame with the columns {', '.join(names)}.")
+    if not isinstance(table, pd.DataFrame) or any(list(table.columns).count(name) != 1 for name in names):
+        raise InputError(f"The individual parameters must be a frame with one column each of {', '.join(names)}.")
     ids = pd.Index(table.get("ID", table.index)).rename("ID")
     effects = np.column_stack([pd.to_numeric(table[name].to_numpy(), errors="coerce") for name in names]).astype(float)
     if not ids.astype(str).is_unique or not np.isfinite(effects).all():

@@ -8,7 +8,7 @@ from leaspy_lib import VisitDesign
 from leaspy_lib.estimation.appraisal import appraise
 from leaspy_lib.estimation.posterior import proposal, weigh
 from leaspy_lib.estimation.sampler import shifted
-from leaspy_lib.models import LinearModel, LogisticModel
+from leaspy_lib.models import JointModel, LinearModel, LogisticModel
 from leaspy_lib.parts.blocks import pack
 
 
@@ -36,10 +36,12 @@ def test_it_is_the_curvature_of_the_likelihood(case):
         )
 
 
-def test_the_fit_reports_the_likelihood_of_the_model_that_it_gives():
-    true = truth("everything")
-    data = true.simulate(100, seed=0).data
-    model = true.clone().fit(data)
+@pytest.mark.parametrize("case", ["everything", Case(JointModel, 4, 2, {"nu": [14], "rho": [4], "zeta": [[7], [0]]})])
+def test_the_fit_reports_the_likelihood_of_the_model_that_it_gives(case):
+    """Also with survival shifts at their limit, when the sources are rotated for the report."""
+    true = truth(case)
+    data = true.simulate(60, seed=4).data
+    model = true.clone().fit(data, seed=4, n_iter=60)
     assert model.fit_metrics["log_likelihood"] == pytest.approx(model.log_likelihood(data), abs=0.01)
 
 

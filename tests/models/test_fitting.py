@@ -173,6 +173,8 @@ def test_a_large_cohort_is_raced_on_a_pilot_and_finished_whole(monkeypatch):
     monkeypatch.setattr(saem, "GROWTH", 2)
     piloted = true.clone().fit(data)
     assert piloted.converged and standardised_errors(direct, piloted).max() < 0.5
+    brief = true.clone().fit(data, n_iter=2)
+    np.testing.assert_allclose(brief.traces.iloc[-1, 1:], brief.estimates())
 
 
 def test_threads_share_the_blocks_and_are_left_as_they_were(monkeypatch):
