@@ -3,6 +3,7 @@
 import argparse
 import os
 import runpy
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -73,5 +74,9 @@ def main(description: str | None, parts: list[Callable[[argparse.Namespace], Row
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     for name in arguments.parts:
-        table = pd.DataFrame(by_name[name](arguments))
+        rows = []
+        for row in by_name[name](arguments):
+            print(row, file=sys.stderr)  # so that a run that is cut short still shows its rows
+            rows.append(row)
+        table = pd.DataFrame(rows)
         print(by_name[name].__doc__, table.round(4).to_string(index=False, na_rep=""), "", sep="\n", flush=True)

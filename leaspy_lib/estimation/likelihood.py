@@ -12,7 +12,8 @@ from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.population import Population
 
-WORK = 80_000  # draws over all subjects, for each cluster and in each of two samples
+WORK, MOST_DRAWS = 130_000, 255  # for each cluster and in each of two samples: over all subjects, and for one
+MANY_DRAWS, HEAVY_TAILS = 251, 4.0  # many draws can afford the tails that spare them a rare huge weight
 
 
 class Likelihood(NamedTuple):
@@ -21,7 +22,7 @@ class Likelihood(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """A block's likelihood, with the first of the two samples that gave it."""
+    """A block's likelihood, and a sample of its posteriors at `points` under `around`."""
 
     likelihood: Tensor  # the two fields of `Likelihood`
     around: Proposal
@@ -31,15 +32,21 @@ class Survey(NamedTuple):
 
 def survey(population: Population, block: Block, n_subjects: int) -> Survey:
     """For a block of a cohort of `n_subjects`. The samples' disagreement gives the error, and the bias of the log."""
-    around, size = proposal(population, block), lattice_size(WORK * population.effects.tables.shape[1] / n_subjects, 61)
+    around, n_clusters = proposal(population, block), population.effects.tables.shape[1]
+    size = lattice_size(min(WORK / n_subjects, MOST_DRAWS) * n_clusters, 61)
     generator = torch.Generator(block.anchor.device).manual_seed(int(block.subjects[0]))
-    shifts = torch.rand(2, *around.centre.shape, generator=generator, device=block.anchor.device)
-    points = shifted(shifts[0], size)
-    sample, first = weigh(population, block, around, points)
-    first, second = first.double(), weigh(population, block, around, shifted(shifts[1], size))[1].double()
+
+    def draw(law: Proposal, count: int) -> tuple[Tensor, Sample, Tensor]:
+        points = shifted(torch.rand(law.centre.shape, generator=generator, device=law.centre.device), count)
+        return points, *weigh(population, block, law, points)
+
+    law = around._replace(heaviness=HEAVY_TAILS) if size >= MANY_DRAWS else around
+    (points, sample, first), second = draw(law, size), draw(law, size)[2].double()
+    if law is not around:
+        points, sample, _ = draw(around, lattice_size(size / 3, 61))
     require_possible(first + second)
     spread = ((first - second) / 2).tanh().square()
-    total = (first.logaddexp(second) - np.log(2) + spread / 2).sum()
+    total = (second.logaddexp(first) - np.log(2) + spread / 2).sum()
     return Survey(torch.stack([total, spread.sum()]), around, points, sample)
 
 

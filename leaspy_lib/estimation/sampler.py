@@ -19,13 +19,14 @@ from torch import Tensor
 class Proposal(NamedTuple):
     centre: Tensor  # (R, D, N)
     root: Tensor  # (R, D, D, N), triangular
+    heaviness: float = 1.0  # a factor on the tails of ξ and u
 
     def draws(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The effects (R, D, M, N) at points of the unit cube, and their log density (R, M, N)."""
         points = points.clamp(1e-7, 1 - 1e-7)
         complement = 1 - points
         logistic = (points / complement).log_()
-        spread, tails = _shape(points.shape[1], points.device, points.dtype)
+        spread, tails = _shape(points.shape[1], self.heaviness, points.device, points.dtype)
         bend = logistic.square().mul_(tails)
         unit = torch.addcmul(logistic, logistic, bend)
         log_density = complement.mul_(points).div_(bend.mul_(3).add_(1)).log_().sum(1)
@@ -37,13 +38,14 @@ class Proposal(NamedTuple):
 
 
 @cache
-def _shape(n_effects: int, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _shape(n_effects: int, heaviness: float, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """A draw is spread × (x + tails × x³) for a standard logistic x, whose own deviation is 1 / 0.55.
 
     Too wide is safe, but its cost compounds with the dimension. So many sources are each drawn more narrowly.
     """
-    excess = torch.tensor([1, 1, *[min(1, 1.5 / max(n_effects - 2, 1))] * (n_effects - 2)], dtype=dtype, device=device)
-    return (0.58 + 0.15 * excess)[:, None], (0.02 * excess)[:, None, None]
+    excess = [min(1, 1.5 / max(n_effects - 2, 1))] * (n_effects - 2)
+    width, tails = torch.tensor([[1, 1, *excess], [heaviness, heaviness, *excess]], dtype=dtype, device=device)
+    return (0.58 + 0.15 * width)[:, None], (0.02 * tails)[:, None, None]
 
 
 @cache
