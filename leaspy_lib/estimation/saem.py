@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.estimation.checkpoint import Checkpoint
+from leaspy_lib.estimation.posterior import lattice_size
 from leaspy_lib.estimation.race import LONGEST_RACE, Report, Trace, race, rivals
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, likelihood_slack, solve, step
+from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, likelihood_slack, solve, step, warmed
 from leaspy_lib.parts.blocks import Block, Cohort, pack
 from leaspy_lib.parts.structure import Structure, Tables
 
@@ -18,6 +19,9 @@ PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
 CLIMBING = Pace(draws=17)
 LONGEST_CLIMB, MOST_ITERATIONS, SHORTEST_WINDOW = 60, 400, 5
 NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
+# Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
+WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
+LARGE_COHORT = 2500  # beyond it, the drift that is allowed grows with that root
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Window(NamedTuple):
     length: int
     long_enough: bool = False
     fallen: bool = False  # whether the likelihood has been clearly higher, so that the sampler has lost its way
+    leniency: float = 1.0  # a factor on the drift that is allowed
 
     @property
     def noise_allowed(self) -> float:
@@ -46,7 +51,7 @@ class Window(NamedTuple):
 
     @property
     def moving(self) -> bool:
-        return not self.drift < self.noise + self.noise_allowed / 5
+        return not self.drift < self.noise + self.leniency * self.noise_allowed / 5
 
     @property
     def converged(self) -> bool:
@@ -71,7 +76,7 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         )
         while True:
             done = len(trace.theta)
-            window = _window(space, state, trace, burn_in, schedule, likelihood_slack(blocks))
+            window = _window(space, state, trace, burn_in, schedule, len(cohort))
             if done >= last or (window.converged and not schedule.n_iter):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
@@ -112,6 +117,8 @@ def _best_start(
             for _ in range(STEPS_PER_RUNG):
                 state = step(space, state, some, random, CLIMBING)
         state = init(space, state.proposed(space), blocks, random)
+        if (draws := lattice_size(WARMING * len(cohort) ** 0.5, 3)) >= FEWEST_WARMING_DRAWS:
+            state = warmed(space, state, blocks, random, draws)
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
@@ -123,7 +130,9 @@ def _pace(state: State, window: Window, averaged: int | None) -> Pace:
     return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
 
 
-def _window(space: Space, state: State, trace: Trace, burn_in: int | None, schedule: Schedule, slack: float) -> Window:
+def _window(
+    space: Space, state: State, trace: Trace, burn_in: int | None, schedule: Schedule, n_subjects: int
+) -> Window:
     """All iterations after a burn-in that the user chose, else the later two thirds of those since the run settled."""
     since, shortest = 0 if burn_in is None else len(trace.theta) - burn_in, SHORTEST_WINDOW * space.structure.patience
     length = since if schedule.n_burn_in_iter is not None else max(min(since, shortest), 2 * since // 3)
@@ -139,6 +148,9 @@ def _window(space: Space, state: State, trace: Trace, burn_in: int | None, sched
         each[length // 2 :].mean(0) - each[: length // 2].mean(0) for each in (thetas / space.steps, -gradients)
     )
     flatness = float((moved @ eased / (moved @ state.curvature[0] @ moved)).nan_to_num(1).clamp(0.1, 1))
-    fallen = bool(trace.log_likelihood[-length:].mean() < trace.log_likelihood[-since:].max() - slack)
-    noise = sum(gains[1:]) / length**2
-    return Window(thetas.mean(0, keepdim=True), gains[0] / flatness, noise, length, length >= shortest, fallen)
+    heights = trace.log_likelihood
+    fallen = bool(heights[-length:].mean() < heights[-since:].max() - likelihood_slack(n_subjects))
+    noise, leniency = sum(gains[1:]) / length**2, max(n_subjects / LARGE_COHORT, 1) ** 0.5
+    return Window(
+        thetas.mean(0, keepdim=True), gains[0] / flatness, noise, length, length >= shortest, fallen, leniency
+    )

@@ -78,6 +78,22 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
     return State(theta, zeros, ones, -torch.inf * ones, zeros, zeros.diag_embed(), zeros.diag_embed(), centres, chains)
 
 
+def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Generator, draws: int) -> State:
+    """With every chain moved by one Gibbs step over many draws, which costs no derivatives."""
+    population = space.population(state.theta)
+
+    def move(block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        centre, root, _ = climb(population.guide, climb(population.guide, centre, block)[0], block)
+        points = orbit(chain, draws, generator)
+        z, log_proposal = Proposal(centre, root).draws(points)
+        weights, _ = normalise(population.log_density(z, block) - log_proposal)
+        return centre, pick(points, choose(weights, generator))
+
+    generators = [seeded(random, state.theta.device) for _ in blocks]
+    centres, chains = zip(*for_each_block(move, blocks, state.centres, state.chains, generators), strict=True)
+    return state._replace(centres=list(centres), chains=list(chains))
+
+
 def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
     """Nothing here waits for the device."""
     theta = state.proposed(space)
@@ -107,14 +123,14 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     reached = State(theta, direction, reach, log_likelihood, gradient, curvature, stiffening, centres, chains)
 
     usable = (log_likelihood + direction.sum(1)).isfinite()
-    accepted = usable & ((log_likelihood > state.log_likelihood - likelihood_slack(blocks)) | (state.reach < 0.05))
+    slack = likelihood_slack(sum(len(block.subjects) for block in blocks))
+    accepted = usable & ((log_likelihood > state.log_likelihood - slack) | (state.reach < 0.05))
     retreated = state._replace(reach=state.reach * 0.3, chains=chains)
     return reached.map(lambda new, old: new.where(accepted.view(-1, *[1] * (new.ndim - 1)), old), retreated)
 
 
-def likelihood_slack(blocks: list[Block]) -> float:
+def likelihood_slack(n_subjects: int) -> float:
     """How far an iteration's log-likelihood can fall through noise, and through a bias that depends on the draws."""
-    n_subjects = sum(len(block.subjects) for block in blocks)
     return 2 + n_subjects**0.5 + n_subjects / 25
 
 
