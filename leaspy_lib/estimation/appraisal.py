@@ -25,16 +25,17 @@ class Appraisal(NamedTuple):
 
 
 @torch.inference_mode()
-def appraise(space: Space, theta: Tensor, cohort: Cohort, seed: int) -> Appraisal:
+def appraise(space: Space, theta: Tensor, cohort: Cohort, seed: int, effort: int = 1) -> Appraisal:
+    """`effort` multiplies the draws for the information."""
     population, by_table = space.population(theta), space.by_table(theta)[0]
-    pairs = lattice_size(PAIRS * space.structure.n_clusters / len(cohort) ** 0.5, 3)
+    pairs = lattice_size(effort * PAIRS * space.structure.n_clusters / len(cohort) ** 0.5, 3)
 
     def sums(exact: Block, generator: torch.Generator) -> tuple[Tensor, ...]:
         found = survey(population, exact.single(), len(cohort))
         entropy = torch.special.entr(memberships(population, found.sample)).sum()
         return found.likelihood, entropy, *louis_terms(population, by_table, found, exact, pairs, generator)
 
-    blocks, random = list(pack(cohort, theta.device, torch.float64)), np.random.default_rng([seed, 2])
+    blocks, random = list(pack(cohort, theta.device, torch.float64)), np.random.default_rng([seed, 1 + effort])
     by_block = for_each_block(sums, blocks, [seeded(random, theta.device) for _ in blocks])
     likelihood, entropy, *terms = reduce(lambda total, more: tuple(map(torch.add, total, more)), by_block)
     return Appraisal(Likelihood(*likelihood.tolist()), observed_information(space, theta, *terms), float(entropy))

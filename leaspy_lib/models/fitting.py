@@ -29,7 +29,7 @@ from leaspy_lib.models.settings import FitSettings
 from leaspy_lib.parts.blocks import Cohort
 from leaspy_lib.parts.structure import Tables
 
-FEW_EVENTS = 10
+FEW_EVENTS, SECOND_LOOK = 10, 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ class Training:
     def uncertainty(self) -> np.ndarray:
         space, theta = self.fit.space, self.reported_theta
         table = summary.uncertainty(self.blueprint, space, theta, self.appraisal.information)
+        if np.isnan(table).any():  # one wild draw can make a direction look open, so a larger sample decides
+            closer = appraise(space, theta, self.cohort, self.seed, SECOND_LOOK)
+            table = summary.uncertainty(self.blueprint, space, theta, closer.information)
         labels = summary.estimates(self.blueprint, summary.reported(self.blueprint, space, theta)).columns
         for name in self.blueprint.top_levels:
             if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level

@@ -34,7 +34,7 @@ MISTAKES = {
     "far outside": lambda: MODEL.personalize(Data.from_dataframe(DATA.to_dataframe().assign(y0=27.0))),
     "not in the data": lambda: MODEL.forecast(DATA, {"stranger": [80]}),
     "is not an age": lambda: MODEL.estimate({"S01": ["old"]}, EFFECTS),
-    "columns xi, tau, sources_0, sources_1": lambda: MODEL.estimate({"S01": [80]}, EFFECTS[["tau", "xi"]]),
+    "one column each of xi, tau, sources_0, sources_1": lambda: MODEL.estimate({"S01": [80]}, EFFECTS[["tau", "xi"]]),
     "Entry 1 of `times` is not an age": lambda: MODEL.estimate(
         pd.DataFrame({"ID": ["S01"], "TIME": [pd.Timestamp(0)]}), EFFECTS
     ),
