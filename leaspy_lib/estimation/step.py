@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.estimation.modes import climb, covariance_root, newton_step, prior_centre
+from leaspy_lib.estimation.posterior import weigh
 from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick, seeded
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.threads import for_each_block
@@ -85,9 +86,8 @@ def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Ge
     def move(block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         centre, root, _ = climb(population.guide, climb(population.guide, centre, block)[0], block)
         points = orbit(chain, draws, generator)
-        z, log_proposal = Proposal(centre, root).draws(points)
-        weights, _ = normalise(population.log_density(z, block) - log_proposal)
-        return centre, pick(points, choose(weights, generator))
+        sample, _ = weigh(population, block, Proposal(centre, root), points)
+        return centre, pick(points, choose(sample.weights, generator))
 
     generators = [seeded(random, state.theta.device) for _ in blocks]
     centres, chains = zip(*for_each_block(move, blocks, state.centres, state.chains, generators), strict=True)

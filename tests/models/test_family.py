@@ -145,9 +145,8 @@ def test_the_gpu_agrees_with_the_cpu(case, tmp_path):
     true, data, model = fitted(case)
     on_gpu = true.clone().fit(data, seed=0, device="cuda")
     assert on_gpu.converged
-    error = np.hypot(*(each.fit_metrics["log_likelihood_error"] for each in (on_gpu, model)))
-    assert on_gpu.log_likelihood(data) == pytest.approx(model.log_likelihood(data), abs=0.5 + 3 * error)
-    assert ((on_gpu.estimates() - model.estimates()) / model.summary()["std_error"]).abs().max() < 1
+    assert on_gpu.log_likelihood(data) == pytest.approx(model.log_likelihood(data), abs=0.7)
+    assert ((on_gpu.estimates() - model.estimates()) / model.summary()["std_error"]).abs().max() < 0.7
     np.testing.assert_allclose(on_gpu.summary()["std_error"], model.summary()["std_error"], rtol=0.35)
     assert on_gpu.estimates().equals(true.clone().fit(data, seed=0, device="cuda").estimates())
 
