@@ -35,7 +35,7 @@ def compare_models(models: Mapping[str, ProgressionModel] | Sequence[Progression
         pd.Index(list(named), name="model"),
         ["converged", "n_parameters", "log_likelihood"],
     )
-    n_subjects = next(iter(named.values()))._prepared(data).n_subjects
+    n_subjects = next(iter(named.values())).prepared(data).n_subjects
     for name, penalty in (("aic", 2), ("bic", np.log(n_subjects))):
         table[name] = penalty * table["n_parameters"] - 2 * table["log_likelihood"]
         table[f"delta_{name}"] = table[name] - table[name].min()
@@ -64,7 +64,7 @@ def likelihood_ratio_test(
         return test
     exceeded = 0
     for each in seeds(seed, replicates):
-        cohort = simulate_like(smaller, larger._prepared(data), each)
+        cohort = simulate_like(smaller, larger.prepared(data), each)
         low, high = (
             m.clone().fit(cohort, seed=each, progress_bar=False).log_likelihood(cohort) for m in (smaller, larger)
         )

@@ -28,7 +28,7 @@ def sample(data: Data, size: int) -> Data:
 def columns_for(model: Model, data: Data) -> Data:
     """What `model`, fitted or not, uses of `data`. Settings that do not suit the whole cohort are refused here."""
     if model.outcomes:
-        data = model._prepared(data)
+        data = model.prepared(data)
     if not isinstance(model, ProgressionModel):
         return replace(data, events=None, covariates=None)
     blueprint, data = plan(model._resolved_settings(), model.curve, model.shared_speed, data)

@@ -86,7 +86,7 @@ def bootstrap(
     The rows are those of `model.summary()`, whose own standard error stands beside them as `model_std_error`.
     """
     require_progression(model, "A bootstrap")
-    data = model._prepared(data)
+    data = model.prepared(data)
     n = data.n_subjects
     cohorts = (repeated(data, np.random.default_rng(each).integers(n, size=n)) for each in seeds(seed, replicates))
     groups = refits(model, cohorts, intervals=False, device=device, start=model).groupby("parameter")

@@ -68,6 +68,13 @@ class Model(ABC):
         table = as_table(times)
         return self._forecast_table(table, self.forecast_quantiles(data, table, interval_probabilities(level)))
 
+    def prepared(self, data: Data) -> Data:
+        """The model's columns of `data`, matched by name."""
+        self._require_fitted()
+        if not isinstance(data, Data):
+            raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
+        return data.select(self.outcomes, self.covariate_columns)
+
     def save(self, path: str | Path) -> None:
         """Write the model as versioned JSON. It holds nothing about any one subject."""
         self._require_fitted()
@@ -93,16 +100,13 @@ class Model(ABC):
     def _restore(self, state: dict[str, Any]) -> None:
         """Undo `_state`, once `outcomes` is set. A KeyError, TypeError or ValueError marks the file as damaged."""
 
+    def _remember(self, data: Data) -> None:
+        """Keep what the model must know of the cohort that it was fitted on. Every fit ends with this."""
+        self.outcomes = dict(data.outcomes)
+
     def _require_fitted(self) -> None:
         if not self.outcomes:
             raise InputError("This model is not fitted yet: call fit(data) first.")
-
-    def _prepared(self, data: Data) -> Data:
-        """The model's columns of `data`, matched by name."""
-        self._require_fitted()
-        if not isinstance(data, Data):
-            raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
-        return data.select(self.outcomes, self.covariate_columns)
 
     def _forecast_table(self, table: pd.DataFrame, quantiles: np.ndarray) -> pd.DataFrame:
         rows = table.take(np.repeat(np.arange(len(table)), len(self.outcomes))).reset_index(drop=True)

@@ -53,7 +53,8 @@ class Baseline(Model):
         check_fittable(data.select(data.outcomes), bounded=False)
         estimates, settled = zip(*map(self._fit_outcome, series_of(data)), strict=True)
         self.parameters = dict(zip(self.parameter_names, np.array(estimates).T, strict=True))
-        self.outcomes, self.converged = dict(data.outcomes), all(settled)
+        self._remember(data)
+        self.converged = all(settled)
         self.verdict = "The fit converged." if self.converged else "The fit did not converge: it needs more visits."
         return self
 
@@ -65,7 +66,7 @@ class Baseline(Model):
         return table.assign(std_error=np.nan, lower=np.nan, upper=np.nan).rename_axis("parameter")
 
     def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray:
-        data, table = self._prepared(data), as_table(times)
+        data, table = self.prepared(data), as_table(times)
         subject, ages = positions_in(data.ids, table), table["TIME"].to_numpy()
         if not all(0 < probability < 1 for probability in probabilities):
             raise InputError("Probabilities must lie between 0 and 1.")

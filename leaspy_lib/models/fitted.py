@@ -72,6 +72,7 @@ class FittedModel(Model):
         self._adopt(blueprint, training.parameters, VisitDesign.of(data))
         self._training, self.device, self.notes = training, device, notes_on(blueprint, data, training.cohort)
         self.converged, self.verdict = training.verdict()
+        self._remember(data)
         return self
 
     @classmethod
@@ -243,8 +244,8 @@ class FittedModel(Model):
             raise InputError("The model given as `start` must have the same outcomes, in the same order.")
         return checked(blueprint, self.canonical().parameters)
 
-    def _prepared(self, data: Data) -> Data:
-        data = super()._prepared(data)
+    def prepared(self, data: Data) -> Data:
+        data = super().prepared(data)
         if self.curve.bounded:
             check_scale(data)
         usual, spread = self.visit_design.first_age, max(self.blueprint.time_scale, *self._parameters["tau_std"])
@@ -256,7 +257,7 @@ class FittedModel(Model):
         return data
 
     def _criteria_on(self, data: Data) -> dict[str, float]:
-        data = self._prepared(data)
+        data = self.prepared(data)
         if self.n_events and data.events is None:
             raise InputError("The likelihood of a joint model needs the columns EVENT_TIME and EVENT_BOOL.")
         likelihood = marginal_likelihood(self._population, self.blueprint.cohort(data), self.device)

@@ -41,7 +41,7 @@ class ProgressionModel(FittedModel):
         """
         refuse_unknown([method], METHODS, "method")
         refuse_unknown(settings, ("seed", "progress_bar"))
-        data = self._prepared(data)
+        data = self.prepared(data)
         inputs = self._population, self.blueprint.cohort(data), self.device
         if method == "mean_posterior" or self.n_clusters > 1:
             effects, shares = individuals.posterior_means(*inputs)
@@ -56,7 +56,7 @@ class ProgressionModel(FittedModel):
     @torch.inference_mode()
     def shrinkage(self, data: Data) -> pd.Series:
         """1 − (spread of posterior means) / (spread of the effect): 0 if visits pin it down, 1 if they don't help."""
-        cohort, law = self.blueprint.cohort(self._prepared(data)), self._population.effects.pooled
+        cohort, law = self.blueprint.cohort(self.prepared(data)), self._population.effects.pooled
         means, _ = individuals.posterior_means(self._population, cohort, self.device)
         departures = means - law.means(law.table.new_tensor(cohort.covariates.T))[0].T.cpu().numpy()
         ratio = np.sqrt((departures**2).mean(0)) / law.table[0, :, LOG_STD].exp().cpu().numpy()
@@ -85,7 +85,7 @@ class ProgressionModel(FittedModel):
     @torch.inference_mode()
     def age_at(self, data: Data, outcome: str, value: float, level: float = 0.95) -> pd.DataFrame:
         """The age at which each subject's trajectory reaches `value`; for a level, at which it is as likely as not."""
-        data, blueprint = self._prepared(data), self.blueprint
+        data, blueprint = self.prepared(data), self.blueprint
         refuse_unknown([outcome], self.outcomes, "outcome")
         if not isinstance(value, Real):
             raise InputError("value must be one number, in the outcome's own units.")
@@ -112,7 +112,7 @@ class ProgressionModel(FittedModel):
         Visits from an observed event on are not used, and a subject who has no other visit gets NaN.
         With `level`, each column is followed by the ends of its interval over the subject's posterior.
         """
-        data, table, names = self._prepared(data), as_table(times), self._incidence_columns()
+        data, table, names = self.prepared(data), as_table(times), self._incidence_columns()
         subjects, ends = positions_in(data.ids, table), [] if level is None else interval_probabilities(level)[1:]
         if data.events is not None:
             onset = data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf).to_numpy()
@@ -211,7 +211,7 @@ class ProgressionModel(FittedModel):
 
     @torch.inference_mode()
     def _quantiles(self, data: Data, table: pd.DataFrame, probabilities: Sequence[float], noisy: bool) -> np.ndarray:
-        data, blueprint, levels = self._prepared(data), self.blueprint, np.asarray(probabilities, dtype=float)
+        data, blueprint, levels = self.prepared(data), self.blueprint, np.asarray(probabilities, dtype=float)
         cohort, subjects = prediction.as_of_last_visit(blueprint.cohort(data)), positions_in(data.ids, table)
         both = prediction.outcome_quantiles(
             self._population, cohort, subjects, table["TIME"].to_numpy(), [*levels, *(1 - levels)], noisy

@@ -30,7 +30,7 @@ def write_report(
     title: str = "Disease progression model",
 ) -> dict[str, bytes]:
     """Write the report of `model`, fitted to `data`. Returns the aggregate figures, as PNGs by name."""
-    data = model._prepared(data)
+    data = model.prepared(data)
     notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
     notes += model.notes + (evaluation.notes if evaluation else [])
     if data.n_subjects > MAX_SUBJECTS:

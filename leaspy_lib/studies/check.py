@@ -22,7 +22,7 @@ def predictive_check(model: ProgressionModel, data: Data, replicates: int = 100,
     hold 95% of their percentiles.
     """
     require_progression(model, "A predictive check")
-    data = sample(model._prepared(data), MAX_SUBJECTS)
+    data = sample(model.prepared(data), MAX_SUBJECTS)
     if model.n_events and data.events is not None:  # as in simulated cohorts, no visit follows an event
         end = np.maximum(data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf), data.first_times)
         data = data.keep_visits(data.times <= end.to_numpy()[data.subject_of_visit])

@@ -56,7 +56,7 @@ def trial_power(
     trials = whole_number("trials", trials, 1, 1_000_000)
 
     rng = np.random.default_rng(whole_number("seed", seed, 0, 2**62))
-    entrants = model.simulate(n_subjects=POPULATION, seed=seed).data if cohort is None else model._prepared(cohort)
+    entrants = model.simulate(n_subjects=POPULATION, seed=seed).data if cohort is None else model.prepared(cohort)
     entrants = repeated(_first_visits(entrants), rng.integers(entrants.n_subjects, size=POPULATION))
     ages = (entrants.times[:, None] + [0, duration]).ravel()
     design = replace(entrants, starts=2 * entrants.starts, times=ages, values=entrants.values.repeat(2, 0))

@@ -70,7 +70,7 @@ class SubjectForecast(NamedTuple):
         chosen = data.ids.astype(str) == str(subject)
         if not chosen.any():
             raise InputError("That subject is not in the data.")
-        own = model._prepared(data.take(chosen)).without_events()
+        own = model.prepared(data.take(chosen)).without_events()
         known = np.arange(own.n_visits) < (known_visits or own.n_visits)
         now = own.times[known][-1]
         horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0

@@ -46,7 +46,7 @@ def _disease_ages(model: ProgressionModel, data: Data, effects: pd.DataFrame) ->
 
 
 def _personalized(model: ProgressionModel, data: Data, effects: pd.DataFrame | None) -> tuple[Data, pd.DataFrame]:
-    return model._prepared(data), model.personalize(data) if effects is None else effects
+    return model.prepared(data), model.personalize(data) if effects is None else effects
 
 
 def _span(ages: np.ndarray) -> np.ndarray:
@@ -202,7 +202,7 @@ def incidence(model: ProgressionModel, data: Data, ax: Axes | None = None) -> Ax
 
     The mean is over at most 500 subjects.
     """
-    data, ax = model._prepared(data), given_or_new(ax)
+    data, ax = model.prepared(data), given_or_new(ax)
     data = data.take(landmarks.follow_up(data)[0] > 0)
     times, causes = landmarks.follow_up(data)
     horizons = np.linspace(0, np.quantile(times, 0.95), 7)[1:]
