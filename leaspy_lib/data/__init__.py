@@ -6,6 +6,7 @@ from leaspy_lib.data.inspection import Inspection, inspect_file
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.outcome import Outcome
 from leaspy_lib.data.reading import read_table
+from leaspy_lib.data.timeline import Timeline
 from leaspy_lib.data.writing import write_csv
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Inspection",
     "Layout",
     "Outcome",
+    "Timeline",
     "check_fittable",
     "check_scale",
     "inspect_file",

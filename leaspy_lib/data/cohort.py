@@ -14,23 +14,34 @@ from numpy.typing import ArrayLike
 
 from leaspy_lib.data.assembly import assemble
 from leaspy_lib.data.layout import Layout
-from leaspy_lib.data.names import matches
+from leaspy_lib.data.names import BEYOND, matches
 from leaspy_lib.data.outcome import Outcome
 from leaspy_lib.data.problems import DataError, count, refuse
+from leaspy_lib.data.selection import Selection
+from leaspy_lib.data.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
-    """N subjects, V visits and K outcomes. `read` and `from_dataframe` validate; the constructor trusts."""
+    """N subjects, V visits and K outcomes. `read` and `from_dataframe` validate; the constructor trusts.
+
+    An event lies in (EVENT_AFTER, EVENT_TIME], or exactly at EVENT_TIME where EVENT_AFTER is NaN or left out.
+    """
 
     ids: pd.Index  # (N,) text, or whole numbers if a DataFrame had those; sorted as text
     starts: np.ndarray  # (N + 1,) subject i has the visits starts[i]:starts[i + 1], at least one
     times: np.ndarray  # (V,) increasing within a subject
     values: np.ndarray  # (V, K) in the outcomes' own units, NaN if missing
     outcomes: dict[str, Outcome]
-    events: pd.DataFrame | None = None  # by ID: EVENT_TIME, and EVENT_BOOL with 0 for censored
+    events: pd.DataFrame | None = None  # by ID: EVENT_TIME, and EVENT_BOOL with 0 for censored, and perhaps EVENT_AFTER
     covariates: pd.DataFrame | None = None  # by ID: numbers, or text for categories
     dropped: dict[str, int] = field(default_factory=dict)  # what was left out, in words
+    beyond: np.ndarray | None = None  # (V, K) int8: −1 if the true value is at or below the one given, +1 if above
+    visit_covariates: pd.DataFrame | None = None  # V rows: numbers, or text for categories
+    treatment_starts: np.ndarray | None = None  # (N,) on the scale of `times`, NaN if never treated
+    references: dict[str, str] = field(default_factory=dict)  # covariate: the category that others are compared with
+    timeline: Timeline = field(default_factory=Timeline)
+    event_names: dict[int, str] = field(default_factory=dict)  # by cause, from 1
 
     @classmethod
     def from_dataframe(cls, frame: pd.DataFrame, data_type: str | None = None, **settings: Any) -> Self:
@@ -91,17 +102,15 @@ class Data:
     def to_dataframe(self) -> pd.DataFrame:
         """One row per visit: ID, TIME, the outcomes in their own units, the event and the covariates."""
         subject = self.subject_of_visit
-        columns: dict[str, Any] = {"ID": self.ids[subject], "TIME": self.times}
-        columns |= dict(zip(self.outcomes, self.values.T, strict=True))
-        columns |= {name: column.array[subject] for name, column in self._subject_columns().items()}
-        return pd.DataFrame(columns)
+        by_subject = {name: column[subject] for name, column in self._subject_columns().items()}
+        return pd.DataFrame({"ID": self.ids[subject], **self._visit_columns(), **by_subject})
 
     def fingerprint(self) -> str:
         """A SHA-256 digest of the content and its declarations, whatever the order of rows and columns."""
-        declarations = sorted((name, vars(outcome)) for name, outcome in self.outcomes.items())
+        scales = {name: outcome.definition for name, outcome in self.outcomes.items()}
+        declarations = [*sorted(scales.items()), *sorted(self.references.items())]
         digest = hashlib.sha256(json.dumps([self.ids.astype(str).tolist(), declarations]).encode())
-        by_visit = {"TIME": self.times, **dict(zip(self.outcomes, self.values.T, strict=True))}
-        columns = [("", self.starts), *sorted(by_visit.items()), *sorted(self._subject_columns().items())]
+        columns = [("", self.starts), *sorted(self._visit_columns().items()), *sorted(self._subject_columns().items())]
         for name, column in columns:
             digest.update(json.dumps(name).encode())
             if column.dtype.kind in "biuf":
@@ -127,64 +136,51 @@ class Data:
         return self._subset(subjects, counts[subjects], kept)
 
     def without_events(self) -> Self:
-        return replace(self, events=None)
+        return replace(self, events=None, event_names={})
 
-    def select(self, outcomes: Mapping[str, Outcome], covariates: Sequence[str] = ()) -> Self:
+    def select(
+        self, outcomes: Mapping[str, Outcome], covariates: Sequence[str] = (), visit_covariates: Sequence[str] = ()
+    ) -> Self:
         """What a model needs, by name and in its order. What is left with no observed value goes, and is counted."""
-        if list(outcomes.items()) == list(self.outcomes.items()) and not covariates:
-            return self if self.covariates is None else replace(self, covariates=None)
-        problems: list[str] = []
-        columns = [self._outcome(name, outcome, problems) for name, outcome in outcomes.items()]
-        by_subject = {name: self._covariate(name, problems) for name in covariates}
-        refuse("These data do not suit the model", problems)
-        frame = pd.DataFrame(by_subject, index=self.ids) if by_subject else None
-        return replace(self, values=np.column_stack(columns), outcomes=dict(outcomes), covariates=frame)._observed()
+        if list(outcomes.items()) == list(self.outcomes.items()) and not covariates and not visit_covariates:
+            bare = self.covariates is None and self.visit_covariates is None
+            return self if bare else replace(self, covariates=None, visit_covariates=None, references={})
+        selection = Selection(self)
+        columns = [selection.outcome(name, outcome) for name, outcome in outcomes.items()]
+        by_subject = {name: selection.covariate(name) for name in covariates}
+        by_visit = {name: selection.visit_covariate(name) for name in visit_covariates}
+        refuse("These data do not suit the model", selection.problems)
+        values, beyond = (np.column_stack(parts) for parts in zip(*columns, strict=True))
+        return replace(
+            self,
+            values=values,
+            beyond=_if_any(beyond),
+            outcomes=dict(outcomes),
+            covariates=pd.DataFrame(by_subject, index=self.ids) if by_subject else None,
+            visit_covariates=pd.DataFrame(by_visit) if by_visit else None,
+            references={
+                name: self.references[found]
+                for name in (*covariates, *visit_covariates)
+                for found in matches(name, self.references)
+            },
+        )._observed()
 
-    def _outcome(self, name: str, wanted: Outcome, problems: list[str]) -> np.ndarray | Any:
-        found = matches(name, self.outcomes)
-        if len(found) != 1:
-            problems.append(
-                f"The model needs the outcome {name!r}, and the data have {list(self.outcomes)}. "
-                "Add that column, empty if it was not measured."
-            )
-            return None
-        own, column = self.outcomes[found[0]], self.values[:, list(self.outcomes).index(found[0])]
-        if own.declared and not wanted.declared:
-            return own.scale(column)
-        if own != wanted and (outside := int(wanted.excludes(column).sum())):
-            problems.append(
-                f"Column {name!r} has {count(outside, 'value')} outside the model's range, {wanted.limits[0]:g} to "
-                f"{wanted.limits[1]:g}. Check its units, or list the codes for a missing value in `missing`. "
-                "Reading with the model's `outcomes` names the rows."
-            )
-        return column
+    def _visit_columns(self) -> dict[str, Any]:
+        columns = {"TIME": self.times, **dict(zip(self.outcomes, self.values.T, strict=True))}
+        if self.beyond is not None:
+            flags = zip(self.outcomes, self.beyond.T, strict=True)
+            columns |= {name + BEYOND: column for name, column in flags if column.any()}
+        if self.visit_covariates is not None:
+            columns |= {str(name): column.array for name, column in self.visit_covariates.items()}
+        return columns
 
-    def _covariate(self, name: str, problems: list[str]) -> Any:
-        if self.covariates is not None and len(found := matches(name, list(self.covariates.columns))) == 1:
-            column: Any = self.covariates[found[0]].array
-        elif len(found := matches(name, self.outcomes)) == 1 and not self.outcomes[found[0]].declared:
-            by_visit = self.values[:, list(self.outcomes).index(found[0])]
-            column = np.fmin.reduceat(by_visit, self.starts[:-1])
-            if changing := int((column < np.fmax.reduceat(by_visit, self.starts[:-1])).sum()):
-                problems.append(
-                    f"The covariate {name!r} changes within {count(changing, 'subject')}. "
-                    "Give each subject one value, such as the one at the first visit."
-                )
-        else:
-            problems.append(f"The model needs the covariate {name!r}. Add that column, and list it in `covariates`.")
-            return None
-        if lacking := int(pd.isna(column).sum()):
-            problems.append(
-                f"The covariate {name!r} is missing for {lacking:,} of {count(self.n_subjects, 'subject')}. "
-                'Fill it in, or leave them out by reading it in `covariates` with incomplete="drop".'
-            )
-        return column
-
-    def _subject_columns(self) -> dict[str, pd.Series]:
+    def _subject_columns(self) -> dict[str, Any]:
         frames = [frame for frame in (self.events, self.covariates) if frame is not None]
-        return {str(name): column for frame in frames for name, column in frame.items()}
+        columns: dict[str, Any] = {str(name): column.array for frame in frames for name, column in frame.items()}
+        return columns if self.treatment_starts is None else columns | {"TREATMENT_START": self.treatment_starts}
 
     def _subset(self, subjects: np.ndarray, counts: np.ndarray, visits: np.ndarray) -> Self:
+        by_visit = self.visit_covariates
         return replace(
             self,
             ids=self.ids[subjects],
@@ -193,6 +189,9 @@ class Data:
             values=self.values[visits],
             events=None if self.events is None else self.events.take(subjects),
             covariates=None if self.covariates is None else self.covariates.take(subjects),
+            beyond=None if self.beyond is None else _if_any(self.beyond[visits]),
+            visit_covariates=None if by_visit is None else by_visit.iloc[visits].reset_index(drop=True),
+            treatment_starts=None if self.treatment_starts is None else self.treatment_starts[subjects],
         )
 
     def _observed(self) -> Self:
@@ -210,3 +209,7 @@ class Data:
             if number:
                 dropped[reason] = dropped.get(reason, 0) + number
         return replace(kept, dropped=dropped)
+
+
+def _if_any(beyond: np.ndarray) -> np.ndarray | None:
+    return beyond if beyond.any() else None

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from leaspy_lib.data import limits
 from leaspy_lib.data.outcome import Outcome
+from leaspy_lib.data.timeline import UNITS_PER_YEAR
 from leaspy_lib.errors import InputError, unknown
 
-UNITS_PER_YEAR = {"years": 1.0, "months": 12.0, "days": 365.25}
 CHOICES = {
     "data_type": ["visit", "joint"],
     "time_unit": [*UNITS_PER_YEAR],

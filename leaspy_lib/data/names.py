@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+BEYOND = "_BEYOND"  # ends the name of the column that marks an outcome's values beyond a detection limit
 INVISIBLE = " \t\r\n\x00\x1a\u00a0\u200b\u202f\u3000\ufeff"  # what may pad a cell
 
 

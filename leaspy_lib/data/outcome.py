@@ -15,17 +15,20 @@ class Outcome:
     """Maps an outcome's own units to the model's scale, where `best` is 0 and `worst` is 1.
 
     The map is linear in the value, or in its logarithm with `log`. Measurements must lie between the two ends.
-    `Outcome()` is already on the model's scale, and has no limits.
+    `Outcome()` is already on the model's scale, and has no limits. With `censored`, a model takes a value at
+    either end to mean "this, or beyond".
     """
 
     best: float | None = None
     worst: float | None = None
     log: bool = False
+    censored: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.log, bool | np.bool_):
-            raise InputError("An outcome's log must be true or false.")
-        object.__setattr__(self, "log", bool(self.log))
+        for flag in ("log", "censored"):
+            if not isinstance(getattr(self, flag), bool | np.bool_):
+                raise InputError(f"An outcome's {flag} must be true or false.")
+            object.__setattr__(self, flag, bool(getattr(self, flag)))
         if self.best is None and self.worst is None and not self.log:
             return
         for end in ("best", "worst"):
@@ -41,6 +44,16 @@ class Outcome:
     @property
     def declared(self) -> bool:
         return self.best is not None
+
+    @property
+    def definition(self) -> dict[str, float | bool | None]:
+        """What fixes the scale. Results on two outcomes with the same definition can be compared."""
+        return {"best": self.best, "worst": self.worst, "log": self.log}
+
+    @property
+    def falls(self) -> bool:
+        """Whether low values are the bad ones."""
+        return self._ends[0] > self._ends[1]
 
     @property
     def limits(self) -> tuple[float, float]:

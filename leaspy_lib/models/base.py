@@ -51,6 +51,11 @@ class Model(ABC):
         """The covariates that new data must have."""
         return []
 
+    @property
+    def visit_covariate_columns(self) -> list[str]:
+        """The covariates that new data must have at every visit."""
+        return []
+
     def clone(self) -> Self:
         """An unfitted model with the same settings."""
         return type(self)(**self.settings)
@@ -73,7 +78,7 @@ class Model(ABC):
         self._require_fitted()
         if not isinstance(data, Data):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
-        return data.select(self.outcomes, self.covariate_columns)
+        return data.select(self.outcomes, self.covariate_columns, self.visit_covariate_columns)
 
     def save(self, path: str | Path) -> None:
         """Write the model as versioned JSON. It holds nothing about any one subject."""

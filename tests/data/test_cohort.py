@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -85,3 +86,47 @@ def test_select_lists_all_that_the_model_lacks(frame):
         data.select({"MMSE": Outcome(), "memory": Outcome(0, 0.4)}, ["sex", "speed", "school"])
     expected = ["needs the outcome 'MMSE'", "2 values outside", "needs the covariate 'sex'", "changes", "missing for 1"]
     assert all(words in problem for words, problem in zip(expected, caught.value.problems, strict=True))
+
+
+@pytest.fixture
+def rich(data):
+    return replace(
+        data,
+        outcomes={"memory": Outcome(1, 0), "speed": Outcome()},
+        events=data.events.assign(EVENT_AFTER=[np.nan, 65.5, np.nan]),
+        beyond=np.array([[-1, 0], [0, 0], [0, 0], [0, 0], [0, 0], [0, 1]], np.int8),
+        visit_covariates=pd.DataFrame({"dose": [0.0, 5, 0, 5, 10, 0], "state": ["on", "off"] * 3}),
+        treatment_starts=np.array([71, 65, np.nan]),
+        references={"sex": "M"},
+    )
+
+
+def test_subsets_carry_every_field(rich):
+    whole = rich.to_dataframe()
+    assert {"memory_BEYOND", "speed_BEYOND", "dose", "state", "EVENT_AFTER", "TREATMENT_START"} < {*whole}
+    for subset, rows in ((rich.take([0, 2]), [0, 1, 5]), (rich.keep_visits(rich.times > 70), [0, 1, 5])):
+        assert_frame_equal(subset.to_dataframe(), whole.iloc[rows].reset_index(drop=True))
+    assert rich.take([1]).beyond is None
+
+
+def test_fingerprint_follows_every_field(rich):
+    changes = {"beyond": -rich.beyond, "visit_covariates": None, "treatment_starts": None, "references": {}}
+    others = [replace(rich, **{name: value}) for name, value in changes.items()]
+    assert len({other.fingerprint() for other in [rich, *others]}) == len(others) + 1
+
+
+def test_fingerprints_of_stored_runs_stay_valid(data):
+    uncensored = replace(data, outcomes={name: Outcome(censored=False) for name in data.outcomes})
+    assert (
+        data.fingerprint()
+        == uncensored.fingerprint()
+        == "0fbb2dcf680265940d7a750b094f172a01a39c668481e9a0d84ee63cf4be668a"
+    )
+
+
+def test_select_carries_limits_and_covariates(rich):
+    chosen = rich.select({"speed": Outcome(censored=False), "MEMORY": Outcome()}, ["Sex"], ["dose"])
+    assert chosen.beyond[[0, -1]].tolist() == [[0, 1], [1, 0]]  # memory is reversed
+    assert (list(chosen.visit_covariates), chosen.references) == (["dose"], {"Sex": "M"})
+    assert not chosen.outcomes["speed"].censored
+    assert rich.select(rich.outcomes).visit_covariates is None
