@@ -30,7 +30,7 @@ from leaspy_lib.studies import predictive_check
 
 REGISTERED = """
 import json, os, sys, time
-from leaspy_flows.home import PRIVACY
+from leaspy_flows.runtime.home import PRIVACY
 os.environ.update(PRIVACY, MLFLOW_TRACKING_URI=f"sqlite:///{os.environ['LEASPY_HOME']}/mlflow.db")
 import mlflow, pandas
 model, visits = mlflow.pyfunc.load_model(sys.argv[1]), pandas.read_csv(sys.argv[2])

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from leaspy_flows.home import PRIVACY
+from leaspy_flows.runtime.home import PRIVACY
 
 BARE = """
 import mlflow
@@ -39,11 +39,12 @@ bare()
 """
 IMPORTS = """
 import time
-from leaspy_flows import home, schema
+from leaspy_flows.runtime import home
+from leaspy_flows.config import schema
 home.collect_garbage_rarely()
 import mlflow, prefect.main
 start = time.perf_counter()
-from leaspy_flows import stages
+from leaspy_flows.experiment import stages
 stages.ingest(schema.DataSettings(example="cognition", outcomes=["MMSE"]))
 print(time.perf_counter() - start)
 """

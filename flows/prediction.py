@@ -16,7 +16,7 @@ from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 
-from .provenance import Record
+from .experiment.record import Record
 
 PARAMETERS = {"horizon": 1.0, "level": 0.95, "table": "forecast"}  # of the served model, with their defaults
 # Settings of the training file that hold for a new file, if it has the column that the first of them names.

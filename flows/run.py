@@ -6,11 +6,13 @@ from prefect.runtime import deployment
 
 from leaspy_lib.data import Data
 
-from . import contest, logbook, outputs, stages, terminal, tracking
-from .failures import Failure
-from .orchestration import claim, flow, task
-from .provenance import Record, run_key, settings_key
-from .schema import Config, DataSettings
+from .config.schema import Config, DataSettings
+from .experiment import outputs, stages
+from .experiment.record import Record, run_key, settings_key
+from .orchestration.engine import claim, flow, task
+from .runtime import terminal
+from .runtime.failures import Failure
+from .tracking import promotion, store, uploads
 
 
 @task
@@ -39,7 +41,7 @@ def simulate(analysis: stages.Analysis) -> None:
 
 
 @task
-def evaluate(analysis: stages.Analysis, tracked: tracking.Tracked, folder: Path) -> stages.Results:
+def evaluate(analysis: stages.Analysis, tracked: store.Tracked, folder: Path) -> stages.Results:
     folds = analysis.config.evaluation.folds
     terminal.line("evaluate", f"{folds} folds" if folds else "without cross-validation")
     results = analysis.evaluate()
@@ -49,10 +51,10 @@ def evaluate(analysis: stages.Analysis, tracked: tracking.Tracked, folder: Path)
 
 
 @task
-def register(results: stages.Results, data: Data, tracked: tracking.Tracked, folder: Path) -> str:
+def register(results: stages.Results, data: Data, tracked: store.Tracked, folder: Path) -> str:
     terminal.line("register", results.record.config.name)
-    logbook.log_results(tracked, results, folder)
-    sentence = contest.register(results.record, tracked.open(), data, stages.score)
+    uploads.log_results(tracked, results, folder)
+    sentence = promotion.register(results.record, tracked.open(), data, stages.score)
     tracked.close()
     return sentence
 
@@ -64,13 +66,13 @@ def run(config: Config) -> None:
     data = ingest(config.data)
     fingerprint = data.fingerprint()
     key = run_key(config, fingerprint)
-    folder = config.folder(logbook.label(config, key))
+    folder = config.folder(uploads.label(config, key))
     if deployment.id and _is_up_to_date(config, key, folder):
         terminal.line("Skipped", f"data, settings and code are as in {folder}")
         return
     outputs.check_free(folder, config)
     analysis = stages.Analysis(config, data, key)
-    with logbook.track(config, fingerprint, key, {}) as tracked:
+    with uploads.track(config, fingerprint, key, {}) as tracked:
         if not tracked.run_id:
             terminal.line("MLflow", "does not answer: the run goes on, and tries again at the end")
         fit(analysis)
@@ -92,8 +94,8 @@ def run(config: Config) -> None:
 
 def _is_up_to_date(config: Config, key: str, folder: Path) -> bool:
     """Whether the newest finished run with these settings had these data and this code, and its results are there."""
-    with tracking.reaching():
-        runs = tracking.find_runs([config.name], {logbook.SETTINGS: settings_key(config)})
+    with store.reaching():
+        runs = store.find_runs([config.name], {uploads.SETTINGS: settings_key(config)})
         newest = next((each for each in runs if each.info.status == "FINISHED"), None)
     record = Record.find(folder)
-    return bool(newest and record and newest.data.tags[logbook.KEY] == record.key == key)
+    return bool(newest and record and newest.data.tags[uploads.KEY] == record.key == key)

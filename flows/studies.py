@@ -13,12 +13,14 @@ from leaspy_lib.files import replacing
 from leaspy_lib.report import plots, to_png
 from leaspy_lib.studies import recovery_study, trial_power
 
-from . import addresses, stages, terminal, tracking
-from .failures import confidential
-from .orchestration import flow, task
-from .provenance import digest, environment
+from .config.schema import Job, Recovery, Trial
+from .experiment import stages
+from .experiment.record import digest, environment
+from .orchestration.engine import flow, task
 from .run import ingest
-from .schema import Job, Recovery, Trial
+from .runtime import terminal
+from .runtime.failures import confidential
+from .tracking import addresses, store
 
 
 @task
@@ -61,7 +63,7 @@ def _study(
     settings = job.flat() | sources | {"model": address}
     label = f"{kind}-{digest(settings, environment())[:8]}"
     csv, png = (job.folder(label) / f"{kind}.{suffix}" for suffix in ("csv", "png"))
-    with tracking.Tracked(job.name, label, settings, {}) as tracked:
+    with store.Tracked(job.name, label, settings, {}) as tracked:
         terminal.line(kind, "simulating")
         table = compute(truth)
         write_csv(table, csv)

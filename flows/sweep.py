@@ -12,12 +12,15 @@ from leaspy_lib.data import Data, write_csv
 from leaspy_lib.errors import InputError
 from leaspy_lib.files import replacing
 
-from . import contest, logbook, outputs, ranking, stages, terminal, tracking, workers
-from .failures import Failure
-from .orchestration import claim, flow, task
-from .provenance import Record, digest, run_key
+from .config.schema import Config, Sweep
+from .experiment import outputs, ranking, stages
+from .experiment.record import Record, digest, run_key
+from .orchestration import workers
+from .orchestration.engine import claim, flow, task
 from .run import ingest
-from .schema import Config, Sweep
+from .runtime import terminal
+from .runtime.failures import Failure
+from .tracking import promotion, store, uploads
 
 SWEEP = "leaspy.sweep"
 
@@ -29,16 +32,16 @@ class Member:
         self.results: stages.Results | None = None  # kept between tries, so that a lost store costs no second fit
 
     def folder(self, sweep_label: str) -> Path:
-        return self.config.folder(sweep_label) / logbook.label(self.config, self.key)
+        return self.config.folder(sweep_label) / uploads.label(self.config, self.key)
 
 
 @task
 def member(one: Member, pool: workers.Workers, parent_id: str, label: str) -> Record:
-    with logbook.track(one.config, one.fingerprint, one.key, {tracking.PARENT: parent_id}, one.title[:200]) as child:
+    with uploads.track(one.config, one.fingerprint, one.key, {store.PARENT: parent_id}, one.title[:200]) as child:
         results = one.results = one.results or pool.call(stages.analyse, one.config, one.data, one.key)
         results.record.run_id = child.run_id
         outputs.publish(results, one.folder(label))
-        logbook.log_results(child, results, one.folder(label))
+        uploads.log_results(child, results, one.folder(label))
         child.close()
     one.results = None
     terminal.line("done", one.title)
@@ -47,7 +50,7 @@ def member(one: Member, pool: workers.Workers, parent_id: str, label: str) -> Re
 
 @task
 def register(record: Record, best: Member, pool: workers.Workers) -> str:
-    return contest.register(record, str(record.run_id), best.data, partial(pool.call, stages.score))
+    return promotion.register(record, str(record.run_id), best.data, partial(pool.call, stages.score))
 
 
 @flow
@@ -97,12 +100,12 @@ def _members(plan: Sweep) -> list[Member | str]:
     return members
 
 
-def _parent(plan: Sweep, key: str, label: str) -> tracking.Tracked:
+def _parent(plan: Sweep, key: str, label: str) -> store.Tracked:
     """The run of an earlier start of this sweep, or a new one."""
     varied = {name: [changes[name] for changes in plan.changes] for name in plan.changes[0]}
-    parent = tracking.Tracked(plan.base.name, label, plan.base.flat() | varied, {SWEEP: key})
-    with tracking.reaching():
-        if earlier := next(tracking.find_runs([plan.base.name], {SWEEP: key}), None):
+    parent = store.Tracked(plan.base.name, label, plan.base.flat() | varied, {SWEEP: key})
+    with store.reaching():
+        if earlier := next(store.find_runs([plan.base.name], {SWEEP: key}), None):
             parent.resume(earlier.info.run_id)
     return parent
 
@@ -110,9 +113,9 @@ def _parent(plan: Sweep, key: str, label: str) -> tracking.Tracked:
 def _run_members(members: list[Member | str], pool: workers.Workers, parent_id: str, label: str) -> list[Record | str]:
     valid = {each.key: each for each in members if isinstance(each, Member)}
     outcomes: dict[str, Record | str] = {}
-    with tracking.reaching():
-        for child in tracking.find_runs({each.config.name for each in valid.values()}, {tracking.PARENT: parent_id}):
-            key = child.data.tags[logbook.KEY]
+    with store.reaching():
+        for child in store.find_runs({each.config.name for each in valid.values()}, {store.PARENT: parent_id}):
+            key = child.data.tags[uploads.KEY]
             if child.info.status == "FINISHED" and (record := Record.find(valid[key].folder(label))):
                 outcomes.setdefault(key, record.model_copy(update={"run_id": child.info.run_id}))
     missing = [each for key, each in valid.items() if key not in outcomes]
@@ -130,7 +133,7 @@ def _run_members(members: list[Member | str], pool: workers.Workers, parent_id: 
     return [each if isinstance(each, str) else outcomes[each.key] for each in members]
 
 
-def _report(table: pd.DataFrame, metric: str | None, root: Path, parent: tracking.Tracked) -> None:
+def _report(table: pd.DataFrame, metric: str | None, root: Path, parent: store.Tracked) -> None:
     files = [root / "ranking.csv"]
     write_csv(table, files[0])
     if metric:

@@ -7,6 +7,6 @@ from contextlib import suppress
 os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MPLBACKEND="agg")
 
 with suppress(ImportError):  # the library's tests also run where the pipeline is not installed
-    from leaspy_flows.home import PRIVACY
+    from leaspy_flows.runtime.home import PRIVACY
 
     os.environ.update(PRIVACY)

@@ -8,7 +8,7 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setup
 
 
 def folder_of(package):
-    mapped = max((name for name in SETUPTOOLS["package-dir"] if package.startswith(name)), key=len)
+    mapped = max((name for name in SETUPTOOLS["package-dir"] if f"{package}.".startswith(f"{name}.")), key=len)
     return ROOT.joinpath(SETUPTOOLS["package-dir"][mapped], *package.removeprefix(mapped).split("."))
 
 

@@ -96,27 +96,27 @@ class Site:
 
     def tool(self, line, **environment):
         """Start a module of MLflow or Dask, as a user who has read about privacy would."""
-        from leaspy_flows.home import PRIVACY
+        from leaspy_flows.runtime.home import PRIVACY
 
         return self.python(f"-m {line}", **PRIVACY | environment)
 
     @contextmanager
     def inside(self, **environment):
         """Make this process act in the site, which spares the imports of a new one."""
-        from leaspy_flows import tracking
+        from leaspy_flows.tracking import store
 
         with patch.dict(os.environ, LEASPY_HOME=str(self.home), **environment), pytest.MonkeyPatch.context() as monkey:
             monkey.chdir(self.work)
-            tracking.client.cache_clear()
-            yield tracking.client()
+            store.client.cache_clear()
+            yield store.client()
 
     def call(self, line, **environment):
         """The output of a command that needs no Prefect, called in this process."""
-        from leaspy_flows import cli, commands
+        from leaspy_flows.cli.program import parse
 
         with self.inside(**environment), redirect_stdout(io.StringIO()) as out:
-            arguments = cli.parse(shlex.split(line))
-            getattr(commands, arguments.command)(arguments)
+            arguments = parse(shlex.split(line))
+            arguments.handler(arguments)
         return out.getvalue()
 
     def query(self, store, sql):

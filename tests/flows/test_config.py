@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leaspy_flows import cli, stages
-from leaspy_flows.config import PACKAGED, compose, to_yaml
-from leaspy_flows.schema import MAX_MEMBERS, Config, LayoutSettings, Reading, Recovery, Sweep, Trial
+from leaspy_flows.cli.program import parse
+from leaspy_flows.config.composition import PACKAGED, compose, to_yaml
+from leaspy_flows.config.schema import MAX_MEMBERS, Config, Sweep
+from leaspy_flows.experiment import stages
 from leaspy_lib.data import Layout
 from leaspy_lib.errors import InputError
 
@@ -29,13 +30,19 @@ def one(*arguments, **options):
 def test_every_packaged_file_builds_a_model_and_a_reader(choice):
     path = ["data.path=visits.csv"] if re.search("file|paquid|pbcseq", choice) else []
     for config in compose(Config, [choice, *path], sweeping=True):
-        assert stages.new_model(config).kind == config.model.kind
+        assert config.model.build().kind == config.model.kind
         assert Layout.of(**config.data.layout()).time_column
         assert not config.data.example or stages.ingest(config.data).n_subjects > 50
 
 
-def test_the_schema_has_every_setting_of_the_reader():
-    assert set(LayoutSettings.model_fields) == {field.name for field in dataclasses.fields(Layout)}
+def test_a_setting_that_the_library_gains_needs_no_other_mention(monkeypatch):
+    wider = dataclasses.make_dataclass("Layout", [("site", str | None, None)], bases=(Layout,), frozen=True)
+    monkeypatch.setattr("leaspy_lib.data.Layout", wider)
+    members = compose(Config, ["data.site=007", "data.outcomes.FAQ.new=1", "model.parts=[a],null"], sweeping=True)
+    plan = Sweep.model_validate_json(Sweep.of(members[::-1]).model_dump_json())
+    config = plan.base.changed(plan.changes[1])
+    assert (config.data.layout()["site"], config.data.layout()["outcomes"][2]["new"]) == ("007", 1)
+    assert config.model.given() == {"kind": "logistic", "parts": ["a"]}
 
 
 @pytest.mark.parametrize("text", ["007", "1e3", "NO", "Données (2024)/l'étude, v2.csv", "a b [c] {d}=e"])
@@ -54,7 +61,7 @@ def test_paths_and_column_names_are_taken_as_typed(text):
 )
 def test_outcome_names_may_hold_what_hydra_refuses(arguments):
     outcomes = one("data=file", "data.path=x", *arguments).data.layout()["outcomes"]
-    assert outcomes == [{"name": "Mémoire (%)", "best": 100, "worst": 0, "log": False}]
+    assert outcomes == [{"name": "Mémoire (%)", "best": 100, "worst": 0}]
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
@@ -87,7 +94,11 @@ def test_overrides_reach_interpolations_and_remove_keys():
     ("arguments", "message"),
     [
         ("+typo=1", "Unknown setting 'typo'"),
-        ("model.sorce_dimension=1", "Did you mean 'model.source_dimension'"),
+        ("model.sorce_dimension=1", "`model`.*Did you mean 'source_dimension'"),
+        ("data.id_colum=a", "`data`.*Did you mean 'id_column'"),
+        ("data.outcomes.FAQ.bst=0", "Did you mean 'best'"),
+        ("algorithm.n_iter=0", "`algorithm`.*n_iter"),
+        ("algorithm.seed=1", "sets seed itself"),
         ("model=logistc", "Did you mean 'logistic'"),
         ("data=file", "add data.path="),
         ("data.path=x.csv", "add data=file"),
@@ -96,7 +107,6 @@ def test_overrides_reach_interpolations_and_remove_keys():
         ("experiment=sources", "leaspy-flow sweep"),
         ("name=../up", "letters, digits"),
         ("simulation.dropout=nan", "simulation.dropout"),
-        ("'data.outcomes={NO: {}, é: {}}'", "quote names"),
         ("name=${nothing}", "nothing"),
         ("~data.nothing", "no setting"),
         ("visits.csv", "key=value"),
@@ -104,7 +114,7 @@ def test_overrides_reach_interpolations_and_remove_keys():
 )
 def test_bad_settings_name_their_remedy(arguments, message):
     with pytest.raises(InputError, match=message):
-        one(*shlex.split(arguments))
+        one(*shlex.split(arguments)).check()
 
 
 def test_sweeps_take_hydras_multirun_syntax():
@@ -140,15 +150,17 @@ def test_every_command_in_the_manual_is_valid(tmp_path, monkeypatch):
     blocks = "\n".join(pages.split("```")[1::2])
     lines = re.findall(r"^(?:\.venv/bin/)?leaspy-flow (.*)", blocks, re.M)
     assert len(lines) > 20
-    schemas = {"recovery": Recovery, "trial": Trial, "inspect": Reading, "predict": Reading}
     for line in lines:
-        arguments = cli.parse(shlex.split(line, comments=True))
+        arguments = parse(shlex.split(line, comments=True))
         if "overrides" in arguments and not getattr(arguments, "config_dir", None):
             sweeping = arguments.command in ("sweep", "schedule")
-            assert compose(schemas.get(arguments.command, Config), arguments.overrides, sweeping=sweeping), line
+            for job in compose(arguments.schema, arguments.overrides, sweeping=sweeping):
+                job.check()
 
 
-@pytest.mark.parametrize(("line", "status"), [("--help", 0), ("run model.typo=1", 2), ("sweep seed=range(2000)", 2)])
+@pytest.mark.parametrize(
+    ("line", "status"), [("--help", 0), ("run evaluation.typo=1", 2), ("sweep seed=range(2000)", 2)]
+)
 def test_help_and_config_errors_import_nothing_heavy(line, status, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "leaspy_flows", *line.split()]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)

@@ -4,11 +4,12 @@ import shlex
 
 import pytest
 
-from leaspy_flows import contest, logbook, outputs, ranking, stages, tracking
-from leaspy_flows.config import compose
-from leaspy_flows.failures import Failure
-from leaspy_flows.provenance import run_key
-from leaspy_flows.schema import Config
+from leaspy_flows.config.composition import compose
+from leaspy_flows.config.schema import Config
+from leaspy_flows.experiment import outputs, ranking, stages
+from leaspy_flows.experiment.record import run_key
+from leaspy_flows.runtime.failures import Failure
+from leaspy_flows.tracking import promotion, store, uploads
 from leaspy_lib.errors import InputError
 
 
@@ -24,11 +25,11 @@ def enter(site, settings, subjects=slice(40)):
     """The version that a run registers."""
     results, data = analyse(site, settings, subjects)
     record = results.record
-    with site.inside() as client, logbook.track(record.config, record.fingerprint, record.key, {}) as run:
+    with site.inside() as client, uploads.track(record.config, record.fingerprint, record.key, {}) as run:
         outputs.publish(results, folder := record.config.folder(record.key))
-        logbook.log_results(run, results, folder)
+        uploads.log_results(run, results, folder)
         for _ in range(2):  # as a retry would
-            contest.register(record, run.open(), data, stages.score)
+            promotion.register(record, run.open(), data, stages.score)
         [version] = client.search_model_versions(f"run_id = '{run.open()}'")
         run.close()
         return version
@@ -78,7 +79,7 @@ def test_subject_tables_reach_mlflow_only_on_request(site):
 def test_searches_read_every_page(site):
     with site.inside() as client:
         made = {client.create_experiment(f"page {number}") for number in range(5)}
-        assert made <= {each.experiment_id for each in tracking.every(client.search_experiments, max_results=2)}
+        assert made <= {each.experiment_id for each in store.every(client.search_experiments, max_results=2)}
 
 
 def test_only_comparable_members_are_ranked_together(site):

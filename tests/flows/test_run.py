@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from leaspy_flows import history, stages
-from leaspy_flows.config import compose
-from leaspy_flows.failures import Failure
-from leaspy_flows.provenance import Record
-from leaspy_flows.schema import Config
+from leaspy_flows.cli import comparison
+from leaspy_flows.config.composition import compose
+from leaspy_flows.config.schema import Config
+from leaspy_flows.experiment import stages
+from leaspy_flows.experiment.record import Record
+from leaspy_flows.runtime.failures import Failure
 from leaspy_lib import Data, load
 from leaspy_lib.errors import InputError
 from leaspy_lib.examples import example_path
@@ -157,17 +158,9 @@ def test_reproduce_matches_exactly_and_names_what_has_changed(site, visits, run,
     with pytest.raises(Failure, match=r"had 60 subjects .* now there are 59 "):
         site.call("reproduce models:/study/1 --data fewer.csv")
 
-    now = history.environment() | {"torch": "99"}
-    monkeypatch.setattr(history, "environment", lambda: now)
+    now = comparison.environment() | {"torch": "99"}
+    monkeypatch.setattr(comparison, "environment", lambda: now)
     assert re.search("torch was .* and is 99", site.call(f"reproduce {run.run_id}"))
     monkeypatch.setattr(stages, "fit_options", lambda config: {"n_iter": 60})
     with pytest.raises(Failure, match=r"parameters differ: .*tau_mean.* torch"):
         site.call(f"reproduce {run.run_id}")
-
-
-def test_inspect_keeps_an_existing_file_and_fails_on_problems(site, visits, run):
-    with pytest.raises(InputError, match="a new file"):
-        site.call('inspect "l\'étude (1).csv" --write cohort.yaml')
-    visits.drop_duplicates("Patient").to_csv(site.work / "baseline.csv", index=False)
-    with pytest.raises(InputError, match="cannot be fitted"):
-        site.call("inspect baseline.csv")

@@ -4,9 +4,9 @@ import signal
 import pandas as pd
 import pytest
 
-from leaspy_flows.config import compose
-from leaspy_flows.schema import Config
-from leaspy_flows.workers import Cluster
+from leaspy_flows.config.composition import compose
+from leaspy_flows.config.schema import Config
+from leaspy_flows.orchestration.workers import Cluster
 from leaspy_lib.errors import InputError
 
 pytestmark = pytest.mark.slow

@@ -19,9 +19,9 @@ from mlflow.exceptions import MlflowException
 from leaspy_lib.errors import InputError
 from leaspy_lib.files import replacing
 
-from . import home, leases
-from .failures import Failure, Transient
-from .provenance import as_text
+from ..experiment.record import as_text
+from ..runtime import home, liveness
+from ..runtime.failures import Failure, Transient
 
 OWNER = "leaspy.owner"
 PARENT = "mlflow.parentRunId"
@@ -70,7 +70,7 @@ def close_orphans(store: MlflowClient) -> None:
     experiments = [experiment.experiment_id for experiment in every(store.search_experiments)]
     mine = f"attributes.status = 'RUNNING' and tags.`{OWNER}` like '{home.token('id')}.%'"
     for run in list(every(store.search_runs, experiments, mine)):
-        if leases.has_died(run.data.tags[OWNER]) and store.get_run(run.info.run_id).info.status == "RUNNING":
+        if liveness.has_died(run.data.tags[OWNER]) and store.get_run(run.info.run_id).info.status == "RUNNING":
             store.set_terminated(run.info.run_id, "KILLED")
 
 
@@ -168,10 +168,10 @@ class Tracked:
         with reaching():
             if self.run_id is None:
                 origin = {"prefect.flow_run": flow_run.id, "prefect.worker": os.environ.get("PREFECT__WORKER_NAME")}
-                tags = self.tags | as_text(origin) | {OWNER: leases.owner()}
+                tags = self.tags | as_text(origin) | {OWNER: liveness.owner()}
                 self.run_id = client().create_run(experiment_id(self.experiment), None, tags, self.title).info.run_id
             elif not self._is_open:
-                client().set_tag(self.run_id, OWNER, leases.owner())
+                client().set_tag(self.run_id, OWNER, liveness.owner())
                 client().update_run(self.run_id, "RUNNING")
             self._is_open = True
             if self._unlogged:

@@ -8,21 +8,21 @@ import pandas as pd
 from leaspy_lib import load
 from leaspy_lib.errors import InputError
 
-from . import registry, stages, terminal, tracking
-from .failures import Failure
-from .outputs import MODEL
-from .provenance import Record, environment
+from ..experiment import stages
+from ..experiment.outputs import MODEL
+from ..experiment.record import Record, environment
+from ..runtime import terminal
+from ..runtime.failures import Failure
+from ..tracking import registry, store
 
 
 def run_id_of(address: str) -> str:
     """A run's ID, or that of the run behind a registered version."""
-    return (
-        str(registry.find(address).run_id) if address.startswith("models:/") else tracking.get_run(address).info.run_id
-    )
+    return str(registry.find(address).run_id) if address.startswith("models:/") else store.get_run(address).info.run_id
 
 
 def compare(addresses: list[str]) -> None:
-    runs = [tracking.get_run(run_id_of(address)) for address in addresses]
+    runs = [store.get_run(run_id_of(address)) for address in addresses]
     names = [run.info.run_id[:8] for run in runs]
     settings = pd.DataFrame([run.data.params for run in runs], names).T.drop("output", errors="ignore").fillna("-")
     differing = settings[settings.nunique(axis="columns") > 1].sort_index()
@@ -37,7 +37,7 @@ def compare(addresses: list[str]) -> None:
 
 def reproduce(address: str, data_path: Path | None) -> None:
     """Fit again from the record alone, and insist on the same parameters to the last bit."""
-    with tracking.downloaded(run_id_of(address), registry.FIT) as folder:
+    with store.downloaded(run_id_of(address), registry.FIT) as folder:
         record, original = Record.read(folder), load(folder / MODEL)
     moved = {"data.path": str(data_path), "data.example": None} if data_path else {}
     config = record.config.changed(moved | {"compute.threads": record.threads})
@@ -55,7 +55,7 @@ def reproduce(address: str, data_path: Path | None) -> None:
             f"{data.n_subjects:,} and {data.n_visits:,}, with {data.fingerprint()[:12]}. Give the original with --data."
         )
     stages.prepare(config.compute)
-    model = stages.new_model(config).fit(data, seed=config.seed, progress_bar=False, **stages.fit_options(config))
+    model = config.model.build().fit(data, seed=config.seed, progress_bar=False, **stages.fit_options(config))
     then, now = original.parameters, model.parameters  # type: ignore[attr-defined]
     if different := sorted(
         name for name in then.keys() | now.keys() if not np.array_equal(then.get(name), now.get(name))

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import home, leases
+from ..runtime import home, liveness
 
 HOST = "127.0.0.1"
 PASSWORD = "prefect-password"
@@ -52,15 +52,15 @@ def prefect_api(preferred_port: int = 0) -> Iterator[str | None]:
     os.environ["PREFECT_HOME"] = str(home.folder("prefect"))
     os.environ["PREFECT_API_AUTH_STRING"] = home.token(PASSWORD, "leaspy:")
     with home.lock("server-address"):
-        client = leases.Lease(CLIENT)
+        client = liveness.Lease(CLIENT)
         port, server = _running() or _start(preferred_port)
     os.environ["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
     try:
         yield server
     finally:
         client.end()
-        while leases.is_held(server) and not _is_used():
-            time.sleep(leases.POLL_SECONDS)
+        while liveness.is_held(server) and not _is_used():
+            time.sleep(liveness.POLL_SECONDS)
 
 
 def _address_file() -> Path:
@@ -69,12 +69,12 @@ def _address_file() -> Path:
 
 def _is_used() -> bool:
     with home.lock("server-address"):
-        return leases.any_held(CLIENT)
+        return liveness.any_held(CLIENT)
 
 
 def _running() -> list[str] | None:
     address = _address_file().read_text().split() if _address_file().exists() else []
-    return address if address and leases.is_held(address[-1]) else None
+    return address if address and liveness.is_held(address[-1]) else None
 
 
 def _start(preferred_port: int) -> list[str]:
@@ -93,7 +93,7 @@ def _start(preferred_port: int) -> list[str]:
 def _retire() -> bool:
     """Withdraw the address if no command is left, so that the next one starts a new server."""
     with home.lock("server-address"):
-        if leases.any_held(CLIENT):
+        if liveness.any_held(CLIENT):
             return False
         _address_file().unlink(missing_ok=True)
         return True
@@ -107,7 +107,7 @@ async def _serve(listener: socket.socket) -> None:
     server = uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="warning", timeout_graceful_shutdown=5))
     serving = asyncio.create_task(server.serve([listener]))
     while not serving.done() and not (server.started and await asyncio.to_thread(_retire)):
-        await asyncio.sleep(leases.POLL_SECONDS)
+        await asyncio.sleep(liveness.POLL_SECONDS)
     with suppress(TimeoutError):  # task records wait in a queue, which stopping would discard
         async with asyncio.timeout(20):
             while any(count["published"] > count["consumed"] + count["retried"] for count in METRICS.values()):
@@ -120,7 +120,7 @@ def _main(preferred_port: int) -> None:
     home.collect_garbage_rarely()
     listener = listen(preferred_port)
     port = listener.getsockname()[1]
-    print(port, leases.this_process(), flush=True)
+    print(port, liveness.this_process(), flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.chdir(home.root())
     os.environ |= {

@@ -20,7 +20,7 @@ from leaspy_lib.errors import InputError, unknown
 from .overrides import DELETE, Axis, parse
 from .schema import MAX_MEMBERS
 
-_HERE = Path(__file__).parent
+_HERE = Path(__file__).parents[1]
 PACKAGED = _HERE / "conf" if (_HERE / "conf").is_dir() else _HERE.parent / "conf"  # installed, or in a checkout
 Schema = TypeVar("Schema", bound=BaseModel)
 

@@ -16,8 +16,9 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
 from prefect.states import Crashed
 
-from . import home, leases, server, terminal
-from .failures import Failure, Transient
+from ..runtime import home, liveness, terminal
+from ..runtime.failures import Failure, Transient
+from . import server
 
 WORKER_LEASE = "LEASPY_WORKER_LEASE"  # how a worker tells the runs it starts what to end with
 UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
@@ -76,17 +77,17 @@ def claim() -> None:
     with prefect.get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, tags=[*flow_run.tags, *_marks()])
     if worker := os.environ.get(WORKER_LEASE):
-        leases.on_end(worker, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        liveness.on_end(worker, lambda: os.kill(os.getpid(), signal.SIGTERM))
 
 
 def _marks() -> list[str]:
-    return [home.token("id"), leases.owner()]
+    return [home.token("id"), liveness.owner()]
 
 
 def close_orphans(client: SyncPrefectClient) -> None:
     mine = FlowRunFilter.model_validate({"state": UNFINISHED, "tags": {"all_": [home.token("id")]}})
     for run in pages(client.read_flow_runs, flow_run_filter=mine):
-        if any(map(leases.has_died, run.tags)):
+        if any(map(liveness.has_died, run.tags)):
             its_tasks = TaskRunFilter.model_validate({"state": UNFINISHED, "flow_run_id": {"any_": [run.id]}})
             for task_run in pages(client.read_task_runs, task_run_filter=its_tasks):
                 client.set_task_run_state(task_run.id, Crashed(message="Its process was killed."), force=True)

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 from leaspy_lib.errors import InputError
 
-from . import home, leases
-from .failures import Failure, Transient, missing_extra
-from .schema import ComputeSettings, Config
+from ..config.schema import ComputeSettings, Config
+from ..runtime import home, liveness
+from ..runtime.failures import Failure, Transient, missing_extra
 
 R = TypeVar("R")
 
@@ -52,7 +52,7 @@ def start(compute: ComputeSettings, members: int) -> Workers:
 def _end_with(lease: str) -> None:
     home.collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    leases.on_end(lease, lambda: os._exit(1))
+    liveness.on_end(lease, lambda: os._exit(1))
 
 
 class Processes(Workers):
@@ -62,7 +62,7 @@ class Processes(Workers):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         fitting = 1 if compute.device == "cuda" else max(1, cores // (compute.threads or 1))
         self.slots = min(compute.workers or fitting, members)
-        self._lease = leases.Lease("sweep")
+        self._lease = liveness.Lease("sweep")
         self._is_closed = False
         self._pools: list[ProcessPoolExecutor] = []
         self._idle: queue.LifoQueue[ProcessPoolExecutor] = queue.LifoQueue()
@@ -89,7 +89,7 @@ class Processes(Workers):
         return future.result()
 
     def check(self, compute: ComputeSettings) -> None:
-        from .stages import prepare
+        from ..experiment.stages import prepare
 
         prepare(compute)
 

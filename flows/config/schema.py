@@ -1,9 +1,17 @@
 """What a configuration may hold. The defaults are in conf/."""
 
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from leaspy_lib.errors import InputError
+
+if TYPE_CHECKING:
+    from leaspy_lib.models import Model
 
 MAX_MEMBERS = 1000
 
@@ -19,12 +27,20 @@ def _registry_name(name: str) -> str:
     return name
 
 
+def _as_json(value: Any) -> Any:
+    """The value as it comes back from Prefect's store or from run.json."""
+    if isinstance(value, dict):
+        return {str(key): _as_json(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_as_json(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Chance = Annotated[float, Field(ge=0, lt=1)]
-Code = int | float | str
 
 
 class Section(BaseModel):
@@ -34,40 +50,40 @@ class Section(BaseModel):
         """The settings that have a value, as keywords for the library."""
         return self.model_dump(exclude=set(excluded), exclude_none=True)
 
+    def check(self) -> None:
+        """Let the library refuse what it would refuse later. This may import PyTorch."""
+        for name, section in self:
+            if isinstance(section, Section):
+                try:
+                    section.check()
+                except InputError as error:
+                    raise InputError(f"Bad settings in `{name}`. {error}") from None
 
-class OutcomeSettings(Section):
+
+class Keywords(Section):
+    """Keywords for the library, which alone declares and checks them. Null stands for the library's default."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in _as_json(given).items() if value is not None}
+
+
+class OutcomeSettings(Keywords):
+    """The keywords of `Outcome`, for the column `name`."""
+
     name: str
-    best: float | None = None
-    worst: float | None = None
-    log: bool = False
 
 
-class LayoutSettings(Section):
-    """The keywords of `Data.read`."""
+class LayoutSettings(Keywords):
+    """The keywords of `Data.read`. Only those that need care in storage are named here."""
 
     outcomes: list[OutcomeSettings] | None = None
-    covariates: list[str] | None = None
-    data_type: Literal["visit", "joint"] | None = None
-    id_column: str | None = None
-    time_column: str | None = None
-    time_unit: Literal["years", "months", "days"] | None = None
-    baseline_age: str | None = None
-    birth_date: str | None = None
-    event_time_column: str | None = None
-    event_time_unit: Literal["years", "months", "days", "age"] | None = None
-    event_column: str | None = None
-    event_labels: dict[str, int] | None = None
     subjects: AbsolutePath | None = None
-    subjects_sheet: int | str | None = None
-    missing: list[Code] | dict[str, list[Code]] | None = None
-    duplicates: Literal["error", "average"] | None = None
-    censoring: Literal["error", "last_visit"] | None = None
-    incomplete: Literal["error", "drop"] | None = None
-    decimal: Literal[".", ","] | None = None
-    day_first: bool | None = None
-    sheet: int | str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
 
     @field_validator("outcomes", mode="before")
     @classmethod
@@ -80,13 +96,6 @@ class LayoutSettings(Section):
         if isinstance(outcomes, list):
             return [each if isinstance(each, dict) else {"name": each} for each in outcomes]
         return outcomes
-
-    @field_validator("event_labels", mode="before")
-    @classmethod
-    def _numbers_as_labels(cls, labels: Any) -> Any:
-        if isinstance(labels, dict):
-            return {str(label) if type(label) is int else label: code for label, code in labels.items()}
-        return labels
 
 
 class DataSettings(LayoutSettings):
@@ -104,6 +113,11 @@ class DataSettings(LayoutSettings):
     def layout(self) -> dict[str, Any]:
         return self.given("path", "example")
 
+    def check(self) -> None:
+        from leaspy_lib.data import Layout
+
+        Layout.of(**self.layout())
+
 
 class Reading(Section):
     """For the commands that are given a file."""
@@ -111,23 +125,29 @@ class Reading(Section):
     data: LayoutSettings
 
 
-class ModelSettings(Section):
+class ModelSettings(Keywords):
     """The keywords of `build_model`."""
 
     kind: str
-    source_dimension: Annotated[int, Field(ge=0)] | None = None
-    obs_models: str | dict[str, str] | None = None
-    covariates: list[str] | dict[Literal["tau", "xi", "sources", "hazard"], list[str]] | None = None
-    nb_events: Annotated[int, Field(ge=0)] | None = None
-    delayed_entry: bool | None = None
-    n_clusters: Count | None = None
-    dimension: Count | None = None
-    prediction_type: str | None = None
+
+    def build(self) -> "Model":
+        from leaspy_lib.models import build_model
+
+        return build_model(self.kind, **self.given("kind"))
+
+    def check(self) -> None:
+        self.build()
 
 
-class AlgorithmSettings(Section):
-    n_iter: Count | None
-    n_burn_in_iter: Annotated[int, Field(ge=0)] | None
+class AlgorithmSettings(Keywords):
+    """The keywords of `fit`, less those that a run sets itself."""
+
+    def check(self) -> None:
+        from leaspy_lib.models.settings import FitSettings
+
+        if taken := self.given().keys() & {"seed", "device", "progress_bar", "checkpoint", "start"}:
+            raise InputError(f"A run sets {min(taken)} itself. You can set `seed` and `compute.device`.")
+        FitSettings.of("mcmc_saem", self.given())
 
 
 class EvaluationSettings(Section):
@@ -204,8 +224,9 @@ class Sweep(Section):
     @classmethod
     def of(cls, members: list[Config]) -> Self:
         settings = [member.flat() for member in members]
-        varied = [name for name, first in settings[0].items() if any(each[name] != first for each in settings)]
-        return cls(base=members[0], changes=[{name: each[name] for name in varied} for each in settings])
+        names = dict.fromkeys(name for each in settings for name in each)
+        varied = [name for name in names if any(each.get(name) != settings[0].get(name) for each in settings)]
+        return cls(base=members[0], changes=[{name: each.get(name) for name in varied} for each in settings])
 
 
 class RecoverySettings(SimulationSettings):
@@ -231,3 +252,11 @@ class Recovery(Job):
 class Trial(Job):
     study: TrialSettings
     data: DataSettings | None = None
+
+
+def check(jobs: Sequence[Job]) -> None:
+    """Refuse at once if the library takes none of them. A sweep's other bad members fail by themselves."""
+    for job in jobs[1:]:
+        with suppress(InputError):
+            return job.check()
+    return jobs[0].check()

@@ -7,10 +7,11 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import Evaluation
 
-from . import home, registry
-from .provenance import Record, as_text, digest
-from .schema import Config
-from .tracking import client, reaching, unless_it_exists
+from ..config.schema import Config
+from ..experiment.record import Record, as_text, digest
+from ..runtime import home
+from . import registry
+from .store import client, reaching, unless_it_exists
 
 Scorer = Callable[[Config, Data], Evaluation]
 METRIC = Evaluation.headline

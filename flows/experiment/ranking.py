@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from leaspy_lib.evaluation import Evaluation
 
-from .provenance import Record, as_text
+from .record import Record, as_text
 
 PREFERRED = (Evaluation.headline, "bic")  # lower is better in both
 SHOWN = (*PREFERRED, "scaled_mae", "auc")

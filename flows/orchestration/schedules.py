@@ -20,9 +20,9 @@ from pydantic import ValidationError
 
 from leaspy_lib.errors import InputError, unknown
 
-from . import home, leases, terminal
-from .orchestration import WORKER_LEASE, pages
-from .schema import ComputeSettings, Config, Sweep
+from ..config.schema import ComputeSettings, Config, Sweep
+from ..runtime import home, liveness, terminal
+from .engine import WORKER_LEASE, pages
 
 POOL = "leaspy-flow"
 QUEUES = get_args(ComputeSettings.model_fields["queue"].annotation)
@@ -69,7 +69,7 @@ def create(client: SyncPrefectClient, members: list[Config], cron: str, timezone
         parameters=parameters,
         work_pool_name=POOL,
         work_queue_name=config.compute.queue,
-        entrypoint=f"{__package__}.{flow}.{flow}",
+        entrypoint=f"leaspy_flows.{flow}.{flow}",
         job_variables={"env": home.PRIVACY},  # for workers that `serve` did not start
     )
 
@@ -99,7 +99,7 @@ def change(client: SyncPrefectClient, name: str, action: str) -> None:
 def serve(client: SyncPrefectClient, queue: str) -> None:
     """Take the queue's runs, one at a time, until interrupted."""
     _ensure_pool(client)
-    os.environ[WORKER_LEASE] = leases.this_process()
+    os.environ[WORKER_LEASE] = liveness.this_process()
     for handler in logging.getLogger().handlers:
         handler.setLevel(logging.WARNING)
     for sender in ("EventsWorker", "APILogWorker"):  # they warn when stopped with a record in hand, and then send it

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from leaspy_lib.errors import InputError
 
-from .prediction import Predictor
+from ..prediction import Predictor
 
 
 def predictor(address: str) -> Predictor:
@@ -12,7 +12,7 @@ def predictor(address: str) -> Predictor:
         if not (path := Path(address).expanduser()).exists():
             raise InputError(f"There is no model file {address}. A registered model is named as models:/NAME/VERSION.")
         return Predictor.load(path)
-    from . import registry, tracking
+    from . import registry, store
 
-    with tracking.reaching(), registry.fit_of(registry.find(address)) as folder:
+    with store.reaching(), registry.fit_of(registry.find(address)) as folder:
         return Predictor.load(folder)

@@ -9,35 +9,37 @@ from contextlib import suppress
 import httpx
 import uvicorn
 
-from . import home, leases, orchestration, server, terminal, tracking
-from .failures import Failure
+from ..orchestration import engine, server
+from ..runtime import home, liveness, terminal
+from ..runtime.failures import Failure
+from ..tracking import store
 
 SECONDS_BETWEEN_CHECKS = 5
 
 
 def serve(prefect_lease: str | None, mlflow_port: int) -> None:
     """Until interrupted. Meanwhile the runs of killed processes are closed, so that neither shows one as running."""
-    with tracking.reaching():
-        store = tracking.client()
-    with orchestration.connected() as prefect:
+    with store.reaching():
+        client = store.client()
+    with engine.connected() as prefect:
         if prefect_lease:
             terminal.line("Prefect", os.environ["PREFECT_API_URL"].removesuffix("/api"))
             terminal.line("", f"Its password is in {server.password_file()}")
         else:
             terminal.line("Prefect", "your own server, at PREFECT_API_URL")
-        if store.tracking_uri.startswith(("http", "databricks")):
+        if client.tracking_uri.startswith(("http", "databricks")):
             terminal.line("MLflow", "your own server, at MLFLOW_TRACKING_URI")
         else:
             listener = server.listen(mlflow_port)
-            _start_mlflow(store.tracking_uri, listener)
+            _start_mlflow(client.tracking_uri, listener)
             terminal.line("MLflow", f"http://{server.HOST}:{listener.getsockname()[1]}")
         terminal.say("Stop with Ctrl-C.")
-        while prefect_lease is None or leases.is_held(prefect_lease):
+        while prefect_lease is None or liveness.is_held(prefect_lease):
             time.sleep(SECONDS_BETWEEN_CHECKS)
             with suppress(Failure, httpx.HTTPError):  # a busy or absent server is asked again
-                orchestration.close_orphans(prefect)
-                with tracking.reaching():
-                    tracking.close_orphans(store)
+                engine.close_orphans(prefect)
+                with store.reaching():
+                    store.close_orphans(client)
     raise Failure(f"Prefect's server stopped. Its log is {server.log_file()}.")
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 import leaspy_lib
 from leaspy_lib.errors import InputError
 
-from .schema import Config
+from ..config.schema import Config
 
 PACKAGES = ["leaspy-flow", "torch", "numpy", "pandas", "pyarrow", "scipy", "scikit-learn", "matplotlib"]
 RECORD = "run.json"
@@ -38,7 +38,9 @@ def as_text(values: Mapping[str, Any]) -> dict[str, str]:
 @cache
 def environment() -> dict[str, str]:
     """The platform, the versions, and a digest of this project's source, which also tells edited copies apart."""
-    sources = [sorted(Path(module).parent.rglob("*.py")) for module in (str(leaspy_lib.__file__), __file__)]
+    sources = [
+        sorted(Path(module).parent.rglob("*.py")) for module in (str(leaspy_lib.__file__), Path(__file__).parent)
+    ]
     return {
         "platform": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),

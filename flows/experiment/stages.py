@@ -19,13 +19,13 @@ from leaspy_lib.data.names import matches
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import Evaluation, cross_validate
 from leaspy_lib.examples import example_path
-from leaspy_lib.models import ProgressionModel, VisitDesign, build_model
+from leaspy_lib.models import ProgressionModel, VisitDesign
 from leaspy_lib.models.base import Model
 
-from . import home
-from .failures import confidential
-from .provenance import Record, digest, environment
-from .schema import ComputeSettings, Config, DataSettings, SimulationSettings
+from ..config.schema import ComputeSettings, Config, DataSettings, SimulationSettings
+from ..runtime import home
+from ..runtime.failures import confidential
+from .record import Record, digest, environment
 
 _DRAWING = threading.Lock()  # Matplotlib is not safe across the threads of a Dask worker
 
@@ -54,10 +54,6 @@ def prepare(compute: ComputeSettings) -> None:
         torch.set_num_threads(compute.threads)
 
 
-def new_model(config: Config) -> Model:
-    return build_model(config.model.kind, **config.model.given("kind"))
-
-
 def fit_options(config: Config) -> dict[str, Any]:
     return {"device": config.compute.device, **config.algorithm.given()}
 
@@ -69,7 +65,7 @@ def design(settings: SimulationSettings) -> dict[str, Any]:
 
 def score(config: Config, data: Data) -> Evaluation:
     with confidential("evaluate"):
-        return cross_validate(new_model(config), data, **config.evaluation.given(), **fit_options(config))
+        return cross_validate(config.model.build(), data, **config.evaluation.given(), **fit_options(config))
 
 
 def forget_fit(key: str) -> None:
@@ -82,7 +78,7 @@ class Analysis:
 
     def __init__(self, config: Config, data: Data, key: str) -> None:
         self.config, self.data, self.key = config, data, key
-        self.model = new_model(config)
+        self.model = config.model.build()
         self.individuals: dict[str, pd.DataFrame] = {}
         self.notes: list[str] = []
         self.seconds: dict[str, float] = {}

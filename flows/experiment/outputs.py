@@ -8,11 +8,11 @@ from pathlib import Path
 from leaspy_lib.data import write_csv
 from leaspy_lib.errors import InputError
 
-from . import home
-from .config import to_yaml
-from .failures import confidential
-from .provenance import RECORD, digest
-from .schema import Config
+from ..config.composition import to_yaml
+from ..config.schema import Config
+from ..runtime import home
+from ..runtime.failures import confidential
+from .record import RECORD, digest
 from .stages import Results
 
 MODEL = "model.json"

@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from leaspy_lib.errors import InputError, unknown
 
-from .tracking import client, downloaded, every
+from .store import client, downloaded, every
 
 CHAMPION = "champion"
 REPLACED = "replaced"  # on a version: the champion that it took the alias from

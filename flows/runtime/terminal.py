@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # a command loads this module before it has checked its configuration
     import pandas as pd
 
-    from .provenance import Record
+    from ..experiment.record import Record
 
 FIGURES = {
     "Fit": {"log_likelihood": "log-likelihood {:.1f}", "bic": "BIC {:.1f}"},

@@ -12,12 +12,12 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec
 
-from . import prediction
-from .outputs import MODEL, REPORT
-from .provenance import PACKAGES, RECORD, environment, settings_key
-from .schema import Config
-from .stages import Results
-from .tracking import Tracked
+from .. import prediction
+from ..config.schema import Config
+from ..experiment.outputs import MODEL, REPORT
+from ..experiment.record import PACKAGES, RECORD, environment, settings_key
+from ..experiment.stages import Results
+from .store import Tracked
 
 KEY, SETTINGS = "leaspy.key", "leaspy.settings"
 CURVES = ("log_likelihood", "tau_mean", "tau_std", "xi_std")  # every trace is in traces.csv

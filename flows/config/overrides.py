@@ -1,9 +1,8 @@
 """`key=value` arguments: Hydra's grammar, widened to the paths and column names that people really have."""
 
 import itertools
-import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, ValueType
@@ -15,10 +14,7 @@ from leaspy_lib.errors import InputError
 from .schema import MAX_MEMBERS
 
 # Taken as typed: Hydra would read 007 as a number, and refuse accents, brackets and apostrophes.
-TEXT = re.compile(
-    r"name|output|study\.outcome|compute\.scheduler"
-    r"|data\.(path|subjects|\w+_column|baseline_age|birth_date|decimal|encoding|delimiter)"
-)
+TEXT = {"name", "output", "study.outcome", "compute.scheduler", "data.path", "data.subjects"}
 DELETE = object()
 
 
@@ -39,7 +35,7 @@ def parse(argument: str, groups: dict[str, list[str]], sweeping: bool) -> Axis:
     override = _by_hydra(text)
     is_list = override is None or override.value_type == ValueType.SIMPLE_CHOICE_SWEEP
     is_plain = text != "null" and not text.startswith(("'", '"'))
-    if (key in groups or TEXT.fullmatch(key)) and is_plain and (is_list or not _is_sweep(override)):
+    if (key in groups or is_text(key)) and is_plain and (is_list or not _is_sweep(override)):
         parts = text.split(",")
         return Axis(key, parts if sweeping and all(parts) and not Path(text).exists() else [text])
     if override is None:
@@ -53,6 +49,16 @@ def parse(argument: str, groups: dict[str, list[str]], sweeping: bool) -> Axis:
     if not override.is_discrete_sweep():
         raise InputError(f"{argument} has no end of values. List them, or use range(start,stop,step).")
     return Axis(key, list(itertools.islice(override.sweep_iterator(_plain), MAX_MEMBERS + 1)))
+
+
+def is_text(key: str) -> bool:
+    """Whether the setting can only be text. For those of the reader, the library's own types decide."""
+    section, _, name = key.partition(".")
+    if key in TEXT or section != "data":
+        return key in TEXT
+    from leaspy_lib.data import Layout
+
+    return get_type_hints(Layout).get(name) in (str, str | None)
 
 
 def _by_hydra(text: str) -> Override | None:

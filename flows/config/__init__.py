@@ -1,0 +1,1 @@
+"""Configuration: from files and arguments to checked settings."""

@@ -1,0 +1,1 @@
+"""Prefect and Dask: where and when work is done."""

@@ -1,0 +1,1 @@
+"""What every process needs: its home, signs of life, errors and the terminal."""
