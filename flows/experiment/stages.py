@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +135,7 @@ class Analysis:
 
     def _record(self, evaluation: Evaluation | None) -> Record:
         model, data, fingerprint = self.model, self.data, self.data.fingerprint()
-        outcomes = {name: asdict(outcome) for name, outcome in model.outcomes.items()}
+        outcomes = {name: outcome.definition for name, outcome in model.outcomes.items()}
         metrics = {"n_subjects": float(data.n_subjects), "n_visits": float(data.n_visits)}
         comparable = {}
         if evaluation:
