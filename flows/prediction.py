@@ -10,8 +10,8 @@ import pandas as pd
 
 from leaspy_lib import load
 from leaspy_lib.data import Data, Layout
-from leaspy_lib.data.formats import load_table
 from leaspy_lib.data.names import matches
+from leaspy_lib.data.reader.formats import load_table
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model

@@ -2,10 +2,10 @@
 
 from leaspy_lib.data.checks import check_fittable, check_scale
 from leaspy_lib.data.cohort import Data
-from leaspy_lib.data.inspection import Inspection, inspect_file
+from leaspy_lib.data.inspection.account import Inspection, inspect_file
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.outcome import Outcome
-from leaspy_lib.data.reading import read_table
+from leaspy_lib.data.reader.plain import read_table
 from leaspy_lib.data.timeline import Timeline
 from leaspy_lib.data.writing import write_csv
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from leaspy_lib.data.assembly import assemble
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import BEYOND, matches
 from leaspy_lib.data.outcome import Outcome
 from leaspy_lib.data.problems import DataError, count, refuse
+from leaspy_lib.data.reader.assembly import assemble
 from leaspy_lib.data.selection import Selection
 from leaspy_lib.data.timeline import Timeline
 

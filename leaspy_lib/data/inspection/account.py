@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leaspy_lib.data import guessing
-from leaspy_lib.data.cells import Reader
 from leaspy_lib.data.checks import Trend, fitting_problems
 from leaspy_lib.data.cohort import Data
-from leaspy_lib.data.formats import load_table
-from leaspy_lib.data.guessing import Column
+from leaspy_lib.data.inspection import guessing
+from leaspy_lib.data.inspection.guessing import Column
 from leaspy_lib.data.layout import UNITS_PER_YEAR, Layout
 from leaspy_lib.data.names import key, matches
 from leaspy_lib.data.problems import NO_ROWS, DataError, count
-from leaspy_lib.data.visits import subject_labels
+from leaspy_lib.data.reader.cells import Reader
+from leaspy_lib.data.reader.formats import load_table
+from leaspy_lib.data.reader.visits import subject_labels
 
 
 @dataclass

@@ -11,7 +11,7 @@ import pandas as pd
 from leaspy_lib.data.checks import PLAUSIBLE, Trend, trend
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import key, matches
-from leaspy_lib.data.table import Table
+from leaspy_lib.data.reader.table import Table
 
 ID_NAMES = [
     r"^(u?subj(ect)?|patient|participant|person|record|pt|pat|r|e)?(id|no|nr|number|code)$",

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaspy_lib.data import limits
-from leaspy_lib.data.cells import Reader
-from leaspy_lib.data.formats import load_table
 from leaspy_lib.data.layout import UNITS_PER_YEAR, Layout
 from leaspy_lib.data.names import key
 from leaspy_lib.data.problems import NO_ROWS, refuse
-from leaspy_lib.data.roles import Places, find_roles
-from leaspy_lib.data.table import Labels, Table, is_blank, spell
-from leaspy_lib.data.visits import merge_duplicates, sort_visits, subject_labels
+from leaspy_lib.data.reader.cells import Reader
+from leaspy_lib.data.reader.formats import load_table
+from leaspy_lib.data.reader.roles import Places, find_roles
+from leaspy_lib.data.reader.table import Labels, Table, is_blank, spell
+from leaspy_lib.data.reader.visits import merge_duplicates, sort_visits, subject_labels
 
 SUMMARY_ROWS = {"total", "totals", "grandtotal", "mean", "average"}
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from leaspy_lib.data import limits
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import key
-from leaspy_lib.data.table import Cells, Labels, Table, is_text
+from leaspy_lib.data.reader.table import Cells, Labels, Table, is_text
 
 NO_CATEGORY = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "missing", ".", "?"]
 NO_NUMBER = [*NO_CATEGORY, "none", "-", "--", "–", "—", *(f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz_")]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from leaspy_lib.data.cells import Reader
-from leaspy_lib.data.table import Labels
+from leaspy_lib.data.reader.cells import Reader
+from leaspy_lib.data.reader.table import Labels
 
 
 def subject_labels(ids: Labels) -> Labels:

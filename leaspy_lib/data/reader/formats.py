@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import limits
-from leaspy_lib.data.delimited import read_delimited
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import matches, tidy
 from leaspy_lib.data.problems import DataError
-from leaspy_lib.data.table import HEAD_ROWS, Table, find_header, from_frame, spell, to_cells
+from leaspy_lib.data.reader.delimited import read_delimited
+from leaspy_lib.data.reader.table import HEAD_ROWS, Table, find_header, from_frame, spell, to_cells
 from leaspy_lib.errors import InputError, unknown
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from leaspy_lib.data.cells import Reader
-from leaspy_lib.data.formats import load_table
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import key
 from leaspy_lib.data.problems import refuse
+from leaspy_lib.data.reader.cells import Reader
+from leaspy_lib.data.reader.formats import load_table
 
 
 def read_table(path: str | os.PathLike[str], text_columns: Sequence[str] = ("ID",)) -> pd.DataFrame:

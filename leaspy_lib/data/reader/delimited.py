@@ -17,7 +17,7 @@ from leaspy_lib.data import limits
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import INVISIBLE, tidy
 from leaspy_lib.data.problems import NO_ROWS, DataError
-from leaspy_lib.data.table import HEAD_ROWS, Table, find_header
+from leaspy_lib.data.reader.table import HEAD_ROWS, Table, find_header
 from leaspy_lib.data.writing import FORMULA
 
 DELIMITERS = "\t;,| "

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from leaspy_lib.data import limits
-from leaspy_lib.data.cells import Reader
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import key, matches
 from leaspy_lib.data.outcome import Outcome
+from leaspy_lib.data.reader.cells import Reader
 
 RESERVED = ["ID", "TIME", "EVENT_TIME", "EVENT_BOOL"]  # the names that `Data.to_dataframe` writes
 

@@ -1,0 +1,1 @@
+"""A first look at a file, which guesses the settings that read it."""
