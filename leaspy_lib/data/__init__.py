@@ -6,6 +6,7 @@ from leaspy_lib.data.inspection.account import Inspection, inspect_file
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.outcome import Outcome
 from leaspy_lib.data.reader.plain import read_table
+from leaspy_lib.data.scope import Scope
 from leaspy_lib.data.timeline import Timeline
 from leaspy_lib.data.writing import write_csv
 
@@ -14,6 +15,7 @@ __all__ = [
     "Inspection",
     "Layout",
     "Outcome",
+    "Scope",
     "Timeline",
     "check_fittable",
     "check_scale",

@@ -48,12 +48,15 @@ def check_scale(data: Data) -> None:
     refuse("These data do not suit the model", [found for name in data.outcomes if (found := _off_scale(data, name))])
 
 
-def check_fittable(data: Data, bounded: bool) -> None:
-    """Refuse, with every reason, a cohort that cannot be fitted. A `bounded` curve stays between 0 and 1."""
-    refuse("This cohort cannot be fitted", fitting_problems(data, bounded))
+def check_fittable(data: Data, bounded: bool, worsening: bool = True) -> None:
+    """Refuse, with every reason, a cohort that cannot be fitted.
+
+    A `bounded` curve stays between 0 and 1, and a `worsening` one cannot follow an outcome that improves.
+    """
+    refuse("This cohort cannot be fitted", fitting_problems(data, bounded, worsening))
 
 
-def fitting_problems(data: Data, bounded: bool) -> list[str]:
+def fitting_problems(data: Data, bounded: bool, worsening: bool = True) -> list[str]:
     problems = []
     if data.n_subjects < 2:
         problems.append("There is only one subject. Fit a cohort, then personalize the model to this subject.")
@@ -62,15 +65,11 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
             "Every subject has a single visit, so change cannot be measured. "
             "Add follow-up visits, or check that the ID column names subjects and not visits."
         )
-    if _has_code(data.times) or (data.events is not None and _has_code(data.events["EVENT_TIME"].to_numpy())):
-        problems.append(
-            "Some visit or event times are codes such as −99 or 999, far from all other times. "
-            'Correct them, or list them in `missing` and set incomplete="drop".'
-        )
+    problems += data.doubts
     sample = data.take(np.arange(0, data.n_subjects, -(-data.n_subjects // SAMPLED_SUBJECTS)))
     for name in data.outcomes:
         unchanging = _unchanging(sample, name) and _unchanging(data, name)
-        if problem := unchanging or (bounded and _off_scale(data, name)) or _backwards(sample, name):
+        if problem := unchanging or (bounded and _off_scale(data, name)) or (worsening and _backwards(sample, name)):
             problems.append(problem)
     for covariate, column in () if data.covariates is None else data.covariates.items():
         if (distinct := column.nunique()) < 2:
@@ -82,14 +81,6 @@ def fitting_problems(data: Data, bounded: bool) -> list[str]:
 
 
 _DECLARE = "Declare its best and worst values in `outcomes`, as in Outcome(best=30, worst=0) for a score that falls."
-
-
-def _has_code(times: np.ndarray) -> bool:
-    coded = np.isin(abs(times), [99, 999, 9999])
-    if not coded.any():
-        return False
-    rest = times[~coded]
-    return len(rest) >= 20 and bool((abs(times[coded] - rest.mean()) > max(3 * np.ptp(rest), 50)).any())
 
 
 def _column(data: Data, name: str) -> np.ndarray:
@@ -117,9 +108,15 @@ def _backwards(data: Data, name: str) -> str | None:
     change = trend(data.subject_of_visit, data.times, outcome.scale(_column(data, name)))
     if not (change.slope < 0 and change.chance < FALSE_ALARM / len(data.outcomes)):
         return None
-    best, worst = outcome.unscale([1, 0])
-    remedy = f"Declare it with Outcome(best={best:g}, worst={worst:g})." if outcome.declared else _DECLARE
-    return f"The outcome {name!r} {'falls' if best > worst else 'rises'} with time, against its direction. {remedy}"
+    other_model = "This model describes only worsening: use AutoModel, which is model=auto."
+    if not outcome.declared:
+        return (
+            f"The outcome {name!r} falls with time, against its direction. {_DECLARE} Or does it improve? {other_model}"
+        )
+    return (
+        f"The outcome {name!r} {'rises' if outcome.falls else 'falls'} with time, towards its declared best of "
+        f"{outcome.best:g}, so it improves. {other_model}"
+    )
 
 
 def _off_scale(data: Data, name: str) -> str | None:

@@ -16,6 +16,7 @@ from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import BEYOND, matches
 from leaspy_lib.data.outcome import Outcome
 from leaspy_lib.data.problems import DataError, count, refuse
+from leaspy_lib.data.provenance import Provenance
 from leaspy_lib.data.reader.assembly import assemble
 from leaspy_lib.data.selection import Selection
 from leaspy_lib.data.timeline import Timeline
@@ -42,6 +43,7 @@ class Data:
     references: dict[str, str] = field(default_factory=dict)  # covariate: the category that others are compared with
     timeline: Timeline = field(default_factory=Timeline)
     event_names: dict[int, str] = field(default_factory=dict)  # by cause, from 1
+    provenance: Provenance | None = None  # None if it was not read from a table, so that nothing is screened
 
     @classmethod
     def from_dataframe(cls, frame: pd.DataFrame, data_type: str | None = None, **settings: Any) -> Self:
@@ -54,8 +56,11 @@ class Data:
         ]
         if any(matches(layout.id_column, [str(name)]) and dtype.kind == "i" for name, dtype in types):
             fields["ids"] = fields["ids"].astype(np.int64)  # so that results join with the caller's own tables
+            fields["provenance"] = replace(fields["provenance"], ids=fields["ids"])
             fields |= {
-                name: fields[name].set_axis(fields["ids"]) for name in ("events", "covariates") if name in fields
+                name: fields[name].set_axis(fields["ids"])
+                for name in ("events", "covariates")
+                if fields[name] is not None
             }
         return cls(**fields)._observed()
 
@@ -90,6 +95,13 @@ class Data:
     @property
     def last_times(self) -> np.ndarray:
         return self.times[self.starts[1:] - 1]
+
+    @property
+    def doubts(self) -> list[str]:
+        """What looked wrong to the reader in the subjects and columns that are still here."""
+        if self.provenance is None or not self.provenance.doubts:
+            return []
+        return self.provenance.messages(self.ids, [*self._visit_columns(), *self._subject_columns()])
 
     @cached_property
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -202,9 +214,10 @@ class Data:
         if not empty.any():
             return self
         kept, dropped = self.keep_visits(~empty), dict(self.dropped)
+        lacking = "" if self.visit_covariates is None else " or a missing covariate"
         for reason, number in (
-            ("visits with no observed outcome", self.n_visits - kept.n_visits),
-            ("subjects with no observed outcome", self.n_subjects - kept.n_subjects),
+            (f"visits with no observed outcome{lacking}", self.n_visits - kept.n_visits),
+            (f"subjects with no observed outcome{lacking}", self.n_subjects - kept.n_subjects),
         ):
             if number:
                 dropped[reason] = dropped.get(reason, 0) + number

@@ -25,3 +25,12 @@ def tidy(name: object) -> str:
     """A column's name on one line, or nothing for the stand-ins that pandas and R give to a column without one."""
     text = " ".join(unicodedata.normalize("NFC", "" if name is None else str(name)).strip(INVISIBLE).split())
     return "" if re.fullmatch(r"Unnamed: \d+|\.\.\.\d+", text) else text
+
+
+def words(name: str) -> str:
+    """A name in lower case, with spaces between the words of visitDate, visit_date or visit.date."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", name).lower()
+
+
+def named(name: str, pattern: str) -> bool:
+    return bool(re.search(pattern, words(name)))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from leaspy_lib.errors import InputError
 
-MAX_LISTED = 50
+MAX_LISTED, ROWS_NAMED = 50, 5
 NO_ROWS = "It has no rows below the header. Export the visits too."
 
 
@@ -25,6 +27,13 @@ def refuse(heading: str, problems: Sequence[str]) -> None:
         if len(problems) > MAX_LISTED:
             lines.append(f"and {len(problems) - MAX_LISTED} more.")
         raise DataError("\n- ".join(lines), problems)
+
+
+def name_rows(rows: np.ndarray) -> str:
+    """Row numbers in words."""
+    rows = np.unique(rows)
+    more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
+    return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:ROWS_NAMED]))}{more}"
 
 
 def count(number: int, noun: str) -> str:

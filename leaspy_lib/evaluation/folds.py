@@ -39,7 +39,8 @@ class Fold:
     """An unfitted model and two sets of subjects, adjusted so that every held-out subject can be predicted."""
 
     def __init__(self, model: Model, training: Data, held_out: Data) -> None:
-        self.training, self.held_out, self.notes = training, held_out, list[str]()
+        # The cohort has been screened as a whole, and its extremes are bound to be outside some fold's range.
+        self.training, self.held_out, self.notes = training, replace(held_out, provenance=None), list[str]()
         self.settings: dict[str, Any] = dict(model.settings)
         for name in () if training.covariates is None else training.covariates:
             self._adjust_covariate(str(name))

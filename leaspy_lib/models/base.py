@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from leaspy_lib.data import Data, Outcome
+from leaspy_lib.data import Data, Outcome, Scope, Timeline
+from leaspy_lib.data.problems import refuse
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.files import replacing
-from leaspy_lib.models.times import Times, as_table
+from leaspy_lib.models.times import Times, as_table, positions_in
 
 FORMAT, FORMAT_VERSION = "leaspy-flow", 1
 KINDS: dict[str, type["Model"]] = {}
@@ -38,6 +39,7 @@ class Model(ABC):
     def __init__(self, **settings: Any) -> None:
         self.settings = settings
         self.outcomes: dict[str, Outcome] = {}
+        self.scope: Scope | None = None  # None if it was given or imported, or its file does not say
         self.converged = False
         self.verdict = "Not fitted."
         self.notes: list[str] = []
@@ -56,6 +58,16 @@ class Model(ABC):
         """The covariates that new data must have at every visit."""
         return []
 
+    @property
+    def timeline(self) -> Timeline:
+        """What time means to the model, and the unit of its training table."""
+        return self.scope.timeline if self.scope else Timeline()
+
+    @property
+    def event_names(self) -> dict[int, str]:
+        """The names of those causes that have one."""
+        return dict(self.scope.event_names) if self.scope else {}
+
     def clone(self) -> Self:
         """An unfitted model with the same settings."""
         return type(self)(**self.settings)
@@ -71,14 +83,27 @@ class Model(ABC):
     def forecast(self, data: Data, times: Times, level: float = 0.95) -> pd.DataFrame:
         """The median and central interval of future measurements, given each subject's visits in `data`."""
         table = as_table(times)
-        return self._forecast_table(table, self.forecast_quantiles(data, table, interval_probabilities(level)))
+        quantiles = self.forecast_quantiles(data, table, interval_probabilities(level))
+        return self._forecast_table(self.marked(data, table), quantiles)
+
+    def marked(self, data: Data, table: pd.DataFrame) -> pd.DataFrame:
+        """A table of ID and TIME, with a column `extrapolated` if any row is beyond the follow-up that was seen."""
+        if self.scope is None:
+            return table
+        beyond = self.scope.is_beyond(data.first_times[positions_in(data.ids, table)], table["TIME"].to_numpy())
+        return table.assign(extrapolated=beyond) if beyond.any() else table
 
     def prepared(self, data: Data) -> Data:
-        """The model's columns of `data`, matched by name."""
+        """The model's columns of `data`, matched by name. Subjects whose values it cannot believe are refused."""
         self._require_fitted()
         if not isinstance(data, Data):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
-        return data.select(self.outcomes, self.covariate_columns, self.visit_covariate_columns)
+        data = data.select(self.outcomes, self.covariate_columns, self.visit_covariate_columns)
+        if data.provenance is not None:
+            n_events = getattr(self, "n_events", 0)
+            used = data if n_events or data.events is None else data.without_events()
+            refuse("These data do not suit the model", used.doubts or (self.scope.problems(used) if self.scope else []))
+        return data
 
     def save(self, path: str | Path) -> None:
         """Write the model as versioned JSON. It holds nothing about any one subject."""
@@ -89,6 +114,7 @@ class Model(ABC):
             "kind": self.kind,
             "settings": self.settings,
             "outcomes": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
+            "scope": self.scope and asdict(self.scope),
             "converged": self.converged,
             "verdict": self.verdict,
             "notes": self.notes,
@@ -108,6 +134,7 @@ class Model(ABC):
     def _remember(self, data: Data) -> None:
         """Keep what the model must know of the cohort that it was fitted on. Every fit ends with this."""
         self.outcomes = dict(data.outcomes)
+        self.scope = Scope.of(data)
 
     def _require_fitted(self) -> None:
         if not self.outcomes:
@@ -117,7 +144,8 @@ class Model(ABC):
         rows = table.take(np.repeat(np.arange(len(table)), len(self.outcomes))).reset_index(drop=True)
         estimate, lower, upper = quantiles.reshape(-1, 3).T
         names = pd.Index(list(self.outcomes)).take(np.tile(np.arange(len(self.outcomes)), len(table)))
-        return rows.assign(outcome=names, estimate=estimate, lower=lower, upper=upper)
+        answers = rows[["ID", "TIME"]].assign(outcome=names, estimate=estimate, lower=lower, upper=upper)
+        return answers.join(rows.drop(columns=["ID", "TIME"])) if rows.shape[1] > 2 else answers
 
 
 def build_model(kind: str, **settings: Any) -> Model:

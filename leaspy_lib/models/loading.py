@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leaspy_lib.data import Outcome
+from leaspy_lib.data import Outcome, Scope
 from leaspy_lib.errors import InputError
 from leaspy_lib.models import leaspy_import
 from leaspy_lib.models.base import FORMAT, FORMAT_VERSION, build_model
@@ -44,6 +44,7 @@ def _model(document: dict[str, Any]) -> Any:
     model.outcomes = {name: Outcome(**fields) for name, fields in document["outcomes"].items()}
     model._restore(document["state"])
     model._require_fitted()
+    model.scope = Scope.from_json(document["scope"]) if document.get("scope") else None
     model.converged, model.verdict = document["converged"] is True, str(document["verdict"])
     model.notes = [str(note) for note in document["notes"]]
     return model

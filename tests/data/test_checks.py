@@ -33,15 +33,15 @@ def test_reference_cohorts_pass(cohorts):
     paths = sorted(cohorts.glob("clean/*.csv"))
     assert paths
     for path in paths:
-        check_fittable(Data.read(path), bounded=True)
+        check_fittable(Data.read(path), bounded=True, worsening=False)
 
 
 @pytest.mark.parametrize(
     ("change", "outcome", "message"),
     [
         (lambda f: 1 - f.y, Outcome(), "'z' falls with time"),
-        (lambda f: 30 - 30 * f.y, Outcome(0, 30), r"falls with time.*Outcome\(best=30, worst=0\)"),
-        (lambda f: 70 * f.y, Outcome(70, 0), r"rises with time.*Outcome\(best=0, worst=70\)"),
+        (lambda f: 30 - 30 * f.y, Outcome(0, 30), "falls with time, towards its declared best of 0.*model=auto"),
+        (lambda f: 70 * f.y, Outcome(70, 0), "rises with time, towards its declared best of 70.*model=auto"),
         (lambda f: 30 * f.y, Outcome(), r"far outside \[0, 1\]"),
         (lambda f: f.y.mask(f.index == 3, -99), Outcome(), "1 value far outside"),
         (lambda f: f.y.mask(f.index == 3, 45.3), Outcome(), "1 value far outside"),

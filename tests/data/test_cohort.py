@@ -130,3 +130,10 @@ def test_select_carries_limits_and_covariates(rich):
     assert (list(chosen.visit_covariates), chosen.references) == (["dose"], {"Sex": "M"})
     assert not chosen.outcomes["speed"].censored
     assert rich.select(rich.outcomes).visit_covariates is None
+
+
+def test_every_field_survives_a_dataframe(rich):
+    settings = {"covariates": ["sex"], "visit_covariates": ["dose", "state"], "references": rich.references}
+    back = Data.from_dataframe(rich.to_dataframe(), outcomes=rich.outcomes, **settings)
+    assert back.fingerprint() == rich.fingerprint()
+    assert list(Data.from_dataframe(rich.to_dataframe(), **settings).outcomes) == list(rich.outcomes)

@@ -112,7 +112,7 @@ def _describe(found: Inspection, columns: list[Column], subject: np.ndarray) -> 
     layout = Layout.of(**settings)
     roles = _roles(layout)
     times = next((c.values for c in columns if roles.get(key(c.name)) == "time"), np.full(len(subject), np.nan))
-    times = times / UNITS_PER_YEAR["days" if layout.birth_date else layout.time_unit]
+    times = times / UNITS_PER_YEAR["days" if layout.birth_date else layout.time_unit or "years"]
     spare = [column for column in columns if key(column.name) not in roles]
     candidates = [column for column in spare if column.kind == "numbers" and _is_measured(column, subject, times)]
     if layout.outcomes is None and "missing" not in settings:

@@ -3,7 +3,8 @@
 In the arrays returned here NaN is a missing value, and infinity is a cell that has already been reported.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,20 +17,20 @@ import pyarrow.compute as pc
 from leaspy_lib.data import limits
 from leaspy_lib.data.layout import Layout
 from leaspy_lib.data.names import key
-from leaspy_lib.data.reader.table import Cells, Labels, Table, is_text
+from leaspy_lib.data.reader import dates
+from leaspy_lib.data.reader.table import UNCOMPUTED, Cells, Labels, Table, is_text, only_where, spell
+from leaspy_lib.data.strays import is_among
 
 NO_CATEGORY = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "missing", ".", "?"]
 NO_NUMBER = [*NO_CATEGORY, "none", "-", "--", "–", "—", *(f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz_")]
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 THREADED_ROWS = 100_000
 
-CLOCK = r"(?:[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[AP]M|Z|[+-]\d\d:?\d\d)?)?"
-NUMERIC_DATE = rf"^(\d{{1,2}})[/.-](\d{{1,2}})[/.-](\d{{4}})({CLOCK})$"
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-PLAIN_DATE = (
-    rf"(?:\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|(?:18|19|20)\d{{6}}|\d{{1,2}}[ /-]?{MONTH}[ /-]?\d{{4}}"
-    rf"|{MONTH} \d{{1,2}},? \d{{4}}){CLOCK}"
+MISSING_LABEL = (
+    r"missing|unknown|refus|don.?t know|not (applicable|available|done|known|assessed|answered|asked)|^n/?a$"
 )
+BOUND = r"^(?:[<>]=?|[≤≥])\s*"
+UNQUANTIFIED = r"^(?:[<>≤≥]|(?:b[lq]{2}|bloq|aloq|[lu]?lo[dq]|bdl|undetect\w*|not detected)$)"
 
 
 class Spelled(NamedTuple):
@@ -39,6 +40,7 @@ class Spelled(NamedTuple):
     missing: np.ndarray
     point: np.ndarray
     comma: np.ndarray
+    signs: np.ndarray  # −1 for <50, +1 for >1700, else 0
 
     @property
     def needs_point(self) -> bool:
@@ -66,10 +68,23 @@ class Reader:
     _has_commas: bool = False
     _day_first: bool | None = None
 
+    def __post_init__(self) -> None:
+        """Empty the labelled cells that hold a code for a missing value, lest its label become a category."""
+        for name in self.table.value_labels:
+            exempt = key(name) in (key(self.layout.id_column), key(self.layout.event_column))
+            if not exempt and name in self.table.names and (codes := self._numeric_codes(name)):
+                cells = self.table[name]
+                if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+                    coded = is_among(np.asarray(cells.cast(pa.float64(), safe=False)), codes)
+                    self.table = self.table.with_columns({name: only_where(cells, ~coded)})
+
+    def describe(self, name: str, where: np.ndarray, problem: str) -> str:
+        return f"Column {name!r}, {self.table.place(where)}{self.suffix}: {problem}"
+
     def report(self, name: str, where: np.ndarray, problem: str) -> None:
         """Note a problem in the rows under a mask or at some positions, if there are any."""
         if where.any() if where.dtype == bool else len(where):
-            self.problems.append(f"Column {name!r}, {self.table.place(where)}{self.suffix}: {problem}")
+            self.problems.append(self.describe(name, where, problem))
 
     def survey(self, numeric: Sequence[str], dated: Sequence[str]) -> None:
         """Look at all the columns of one kind together, to learn the table's decimal mark and order of dates."""
@@ -81,51 +96,79 @@ class Reader:
         self._has_commas = any(self.spelled(name).needs_comma for name in numeric if self._plain[name] is None)
         self._day_first = self.layout.day_first
         if dated and self._day_first is None:
-            parts = pd.concat([self._date_texts(name)[1].str.extract(NUMERIC_DATE) for name in dated])
-            day_first, month_first = ((parts[position].astype(float) > 12).any() for position in (0, 1))
-            self._day_first = bool(day_first) if day_first != month_first else None
+            self._day_first = dates.day_comes_first(pd.concat([self._date_texts(name)[1] for name in dated]))
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
-        values = self._plain.get(name)
-        if values is None or (self._has_commas and is_text(self.table[name])):
-            values = self._spelled_numbers(name, remedy)
-        elif (absurd := np.abs(values) > limits.MAGNITUDE).any():
-            self.report(name, absurd, _ABSURD)
-            values = np.where(absurd, np.inf, values)
-        if codes := self._codes(name):
-            return np.where(np.isin(values, _read_numbers(pa.array(codes), ".")), np.nan, values)
-        return values
+        values, signs = self.bounded_numbers(name, remedy)
+        if signs is None:
+            return values
+        self.report(name, signs != 0, "not a number, since only an outcome can be a bound such as <50. Correct it.")
+        return np.where(signs != 0, np.inf, values)
 
-    def holds_numbers(self, name: str) -> bool:
-        """Whether a column is numeric, perhaps with slips, and not a set of categories."""
+    def bounded_numbers(self, name: str, remedy: str = "") -> tuple[np.ndarray, np.ndarray | None]:
+        """Numbers, and if any is written like <50 or >1700, a sign for each: −1, 0 or +1."""
+        values, signs = self._plain.get(name), None
+        if values is None or (self._has_commas and is_text(self.table[name])):
+            values, spelled = self._spelled_numbers(name, remedy), self.spelled(name)
+            signs = spelled.labels.spread(spelled.signs, 0).astype(np.int8) if spelled.signs.any() else None
+        elif max(-np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)) > limits.MAGNITUDE:
+            self.report(name, absurd := np.abs(values) > limits.MAGNITUDE, _ABSURD)
+            values = np.where(absurd, np.inf, values)
+        labels = self.table.value_labels.get(name, {})
+        codes = [
+            value
+            for value, label in labels.items()
+            if isinstance(value, int | float) and re.search(MISSING_LABEL, label.lower())
+        ]
+        if codes := [*codes, *self._numeric_codes(name)]:
+            values = np.where(is_among(values, codes), np.nan, values)
+        return values, signs
+
+    def holds_numbers(self, name: str, bounds: bool = False) -> bool:
+        """Whether a column is numeric, perhaps with slips, and not a set of categories such as <65 and ≥65."""
         if self._plain.get(name) is not None:
             return True
         spelled = self.spelled(name)
-        return bool(2 * spelled.wordy.sum() < (~spelled.wordy & ~spelled.missing).sum() or not spelled.wordy.any())
+        wordy = spelled.wordy if bounds else spelled.wordy | (spelled.signs != 0)
+        return bool(2 * wordy.sum() < (~wordy & ~spelled.missing).sum() or not wordy.any())
 
     def categories(self, name: str) -> Labels:
         labels = self.table.labels(name)
+        self._report_uncomputed(name, labels)
         codes = np.where(self._missing(name, labels, NO_CATEGORY), -1, np.arange(len(labels.texts)))
         return Labels(labels.spread(codes, -1), labels.texts)
+
+    def coded(self, name: str, mapping: Mapping[str, float], setting: str) -> np.ndarray:
+        """The numbers that a setting gives to a column's labels."""
+        known = {label.strip().casefold(): code for label, code in mapping.items()}
+        for value, label in self.table.value_labels.get(name, {}).items():  # either may be mapped
+            for one, other in ((spell(value), label.casefold()), (label.casefold(), spell(value))):
+                known = ({other: known[one]} if one in known else {}) | known
+        labels = self.table.labels(name)
+        texts = [text.casefold() for text in labels.texts.to_pylist()]
+        mapped = np.array([known.get(text, known.get(re.sub(r"[.,]0+$", "", text), np.inf)) for text in texts], float)
+        mapped[np.isinf(mapped) & self._missing(name, labels, NO_CATEGORY)] = np.nan
+        codes = labels.spread(mapped, np.nan)
+        self.report(name, np.isinf(codes), f"a label that is not in `{setting}`. Add it there, or correct it.")
+        return codes
 
     def holds_dates(self, name: str) -> bool:
         if pa.types.is_temporal(self.table[name].type):
             return True
         if not is_text(self.table[name]) or self.holds_numbers(name):
             return False
-        return bool(self._date_texts(name)[1].str.match(rf"\d+[/.-]\d+[/.-]\d+|{PLAIN_DATE}", case=False).mean() > 0.5)
+        return dates.look_like_dates(self._date_texts(name)[1])
 
     def days(self, name: str) -> np.ndarray:
         """Dates as days since 1970."""
         labels, texts = self._date_texts(name)
+        days, ambiguous = dates.to_days(texts, self._day_first)
         missing = self._missing(name, labels, NO_NUMBER)
-        first, second, year, clock = (part for _, part in texts.str.extract(NUMERIC_DATE).items())
-        day, month = (second, first) if self._day_first is False else (first, second)
-        ambiguous = (first.notna() & (first.astype(float) != second.astype(float))).to_numpy() & ~missing
-        ambiguous &= self._day_first is None
-        plain = texts.where(texts.str.fullmatch(PLAIN_DATE, case=False), year + "-" + month + "-" + day + clock)
-        dates = pd.to_datetime(plain, format="mixed", errors="coerce", utc=True)
-        days = ((dates - pd.Timestamp(0, tz="UTC", unit="s")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+        if codes := self._codes(name):
+            coded = dates.to_days(dates.respelled(codes), self._day_first)[0]
+            missing = missing | np.isin(days, coded)
+        ambiguous = ambiguous & ~missing
+        uncomputed = self._report_uncomputed(name, labels)
         invalid = np.isnan(days) & ~missing & ~ambiguous
         self.report(
             name,
@@ -135,8 +178,8 @@ class Reader:
         )
         self.report(
             name,
-            labels.spread(invalid, False),
-            "not a date with day, month and four-digit year. Write it like 2020-03-04, or list it in `missing`.",
+            labels.spread(invalid & ~uncomputed, False),
+            "not a date with a month and a four-digit year. Write it like 2020-03-04, or list it in `missing`.",
         )
         return labels.spread(np.select([missing, ambiguous | invalid], [np.nan, np.inf], days), np.nan)
 
@@ -144,11 +187,14 @@ class Reader:
         if name not in self._spelled:
             labels = self.table.labels(name)
             missing = self._missing(name, labels, NO_NUMBER)
-            point, comma = (np.where(missing, np.nan, _read_numbers(labels.texts, mark)) for mark in ".,")
+            bare = pc.replace_substring_regex(labels.texts, BOUND, "")
+            point, comma = (np.where(missing, np.nan, _read_numbers(bare, mark)) for mark in ".,")
+            below, above = (np.asarray(pc.match_substring_regex(labels.texts, sign)) for sign in ("^[<≤]", "^[>≥]"))
+            signs = (above.astype(np.int8) - below) * ~(np.isnan(point) & np.isnan(comma))
             truth = pc.index_in(pc.utf8_lower(labels.texts), pa.array(TRUTH)).fill_null(-1).to_numpy()
             if ((truth >= 0) | missing).all():
                 point = comma = np.array([*TRUTH.values(), np.nan])[truth]
-            self._spelled[name] = Spelled(labels, missing, point, comma)
+            self._spelled[name] = Spelled(labels, missing, point, comma, signs)
         return self._spelled[name]
 
     def _cast(self, name: str) -> np.ndarray | None:
@@ -169,7 +215,7 @@ class Reader:
 
     def _spelled_numbers(self, name: str, remedy: str) -> np.ndarray:
         spelled = self.spelled(name)
-        labels, missing, point, comma = spelled
+        labels, missing, point, comma, _ = spelled
         ambiguous = np.zeros(len(point), dtype=bool)
         if self.layout.decimal:
             values = point if self.layout.decimal == "." else comma
@@ -180,11 +226,14 @@ class Reader:
             if spelled.needs_comma or (self._has_commas and not spelled.needs_point):
                 ambiguous |= abs(point) < abs(comma)
         unread, absurd = np.isnan(values) & ~missing, abs(values) > limits.MAGNITUDE
+        unquantified = unread & np.asarray(pc.match_substring_regex(labels.texts, UNQUANTIFIED, ignore_case=True))
+        wordy = unread & ~unquantified & ~self._report_uncomputed(name, labels)
         if unread.any() and self.holds_dates(name):
-            remedy = " Dates are read only as times, with the column of birth dates named in `birth_date`."
+            remedy = " Dates are read only as times, counted from `birth_date` or from `entry_date`."
         mark = f" with the decimal mark {self.layout.decimal!r}" if self.layout.decimal else ""
         for where, problem in (
-            (unread, f"not a number{mark}. Correct it, or list the code in `missing`.{remedy}"),
+            (unquantified, _UNQUANTIFIED),
+            (wordy, f"not a number{mark}. Correct it, or list the code in `missing`.{remedy}"),
             (ambiguous, "ambiguous number, since a mark may separate decimals or thousands. Set `decimal` to . or ,"),
             (absurd, _ABSURD),
         ):
@@ -193,7 +242,18 @@ class Reader:
 
     def _date_texts(self, name: str) -> tuple[Labels, pd.Series]:
         labels = self.table.labels(name)
-        return labels, pd.Series(labels.texts.to_pylist(), dtype="string[python]")
+        return labels, dates.respelled(labels.texts.to_pylist())
+
+    def _report_uncomputed(self, name: str, labels: Labels) -> np.ndarray:
+        uncomputed = np.asarray(pc.equal(labels.texts, UNCOMPUTED))
+        if uncomputed.any():
+            problem = "a formula with no stored result. Open the workbook in a spreadsheet program, and save it."
+            self.report(name, labels.spread(uncomputed, False), problem)
+        return uncomputed
+
+    def _numeric_codes(self, name: str) -> list[float]:
+        codes = self._codes(name)
+        return [code for code in _read_numbers(pa.array(codes), ".") if np.isfinite(code)] if codes else []
 
     def _codes(self, name: str) -> list[str]:
         if isinstance(self.layout.missing, list):
@@ -206,6 +266,10 @@ class Reader:
 
 
 _ABSURD = "infinite, or too large for a measurement. Correct it, or leave the cell empty."
+_UNQUANTIFIED = (
+    "beyond a detection limit that the cell does not give. Write the limit, as in <50: "
+    "taking such values as missing would bias the fit."
+)
 
 
 def _read_numbers(texts: pa.Array, decimal: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaspy_lib.data import limits
-from leaspy_lib.data.names import INVISIBLE, key, tidy
+from leaspy_lib.data.names import INVISIBLE, key, matches, tidy
+from leaspy_lib.data.problems import name_rows
 from leaspy_lib.data.writing import FORMULA
 
 HEAD_ROWS = 100  # the header is among these
-ROWS_NAMED = 5
+UNCOMPUTED = "#FORMULA"  # stands for a formula whose result the workbook does not hold
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -50,10 +51,21 @@ class Table:
 
     def place(self, where: np.ndarray) -> str:
         """The rows under a mask or at some positions, in words."""
-        rows = np.sort(self.rows[where])
-        listed = ", ".join(map(str, rows[:ROWS_NAMED]))
-        more = f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
-        return f"{'row' if len(rows) == 1 else 'rows'} {listed}{more}"
+        return name_rows(self.rows[where])
+
+    def find(self, *names: str | None) -> str | None:
+        """The column that the first of these names to be present stands for."""
+        return next((found for name in names if name for found in matches(name, self.names)), None)
+
+    def with_columns(self, columns: Mapping[str, Cells], without: Collection[str | None] = ()) -> Self:
+        """With these columns in place of those of the same name, or else at the end."""
+        pairs = [
+            (name, columns.get(name, cells))
+            for name, cells in zip(self.names, self.cells, strict=True)
+            if name not in without
+        ]
+        pairs += [(name, cells) for name, cells in columns.items() if name in without or name not in self.names]
+        return replace(self, names=[name for name, _ in pairs], cells=[cells for _, cells in pairs])
 
     def take(self, positions: np.ndarray) -> Self:
         return replace(self, cells=[column.take(positions) for column in self.cells], rows=self.rows[positions])
@@ -111,6 +123,19 @@ def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_floating(cells.type):
         return pa.array([spell(value) for value in cells.to_pylist()], pa.large_string())
     return cells.cast(pa.large_string())
+
+
+def only_where(cells: Cells, kept: np.ndarray) -> Cells:
+    """The cells under a mask, with the others emptied."""
+    return pc.if_else(kept, cells, pa.scalar(None, cells.type))
+
+
+def of_one_type(columns: Sequence[Cells], decimal: str | None) -> list[pa.Array]:
+    """Columns that are to become one: as they are if their types agree, or else as text."""
+    whole = [column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column for column in columns]
+    if len({column.type for column in whole}) == 1:
+        return whole
+    return [pa.array([spell(cell, decimal) for cell in column.to_pylist()], pa.large_string()) for column in whole]
 
 
 def spell(value: Any, decimal: str | None = None) -> str:
