@@ -36,7 +36,7 @@ def strays(values: np.ndarray) -> np.ndarray:
     )
 
 
-def codes_among(values: np.ndarray, codes: Collection[float] = CODES) -> list[float]:
+def codes_among(values: np.ndarray, codes: Collection[float] = CODES, fewest: int = FEWEST_FOR_CODES) -> list[float]:
     """The usual codes for a missing value that stand apart from the other values."""
     ends = np.array([np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)])
     if not (abs(ends[:, None] - np.array(codes)) <= PRECISION * abs(ends[:, None])).any():
@@ -45,7 +45,7 @@ def codes_among(values: np.ndarray, codes: Collection[float] = CODES) -> list[fl
     uses = {code: int(counts[is_among(levels, [code])].sum()) for code in codes}
     plain = ~is_among(levels, codes)
     rest, counts = levels[plain], counts[plain]
-    if counts.sum() < FEWEST_FOR_CODES:
+    if counts.sum() < fewest:
         return []
     return sorted(code for code, used in uses.items() if used and _stands_apart(code, used, rest, counts))
 
