@@ -1,1 +1,1 @@
-"""Estimation for any `Population`: nothing here asks which parts it is made of."""
+"""Estimation for any `JointDensity`: nothing here asks which parts it is made of."""

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from leaspy_lib.estimation.race import Trace
-from leaspy_lib.estimation.step import State
+from leaspy_lib.estimation.step import State, Trace
 from leaspy_lib.files import replacing
 
 SECONDS_BETWEEN_WRITES = 10.0

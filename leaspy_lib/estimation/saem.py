@@ -5,23 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from leaspy_lib.estimation import exact
 from leaspy_lib.estimation.checkpoint import Checkpoint
-from leaspy_lib.estimation.posterior import lattice_size
-from leaspy_lib.estimation.race import LONGEST_RACE, Report, Trace, race, rivals
+from leaspy_lib.estimation.inference.posterior import lattice_size
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import MOMENTUM, Pace, State, init, likelihood_slack, solve, step, warmed
-from leaspy_lib.parts.blocks import Block, Cohort, pack
-from leaspy_lib.parts.structure import Structure, Tables
+from leaspy_lib.estimation.starts.race import LONGEST_RACE, Report, race
+from leaspy_lib.estimation.starts.rivals import rivals
+from leaspy_lib.estimation.step import MOMENTUM, Pace, State, Trace, init, step, warmed
+from leaspy_lib.estimation.window import Window, latest_window
+from leaspy_lib.parts.blocks import Block, pack
+from leaspy_lib.parts.cohort import ScaledCohort
+from leaspy_lib.parts.parameter import Values
+from leaspy_lib.parts.structure import Structure
 
 PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
 CLIMBING = Pace(draws=17)
-LONGEST_CLIMB, MOST_ITERATIONS, SHORTEST_WINDOW = 60, 400, 5
-NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
+LONGEST_CLIMB, MOST_ITERATIONS = 60, 400
 # Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
 WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
-LARGE_COHORT = 2500  # beyond it, the drift that is allowed grows with that root
 
 
 @dataclass(frozen=True)
@@ -34,38 +36,16 @@ class Schedule:
     checkpoint: Checkpoint | None
 
 
-class Window(NamedTuple):
-    """The average of the latest iterations, and how much log-likelihood it may be short of the maximum."""
-
-    theta: Tensor  # (1, p)
-    drift: float  # what a Newton step on the mean score would still gain
-    noise: float  # the expected loss from Monte Carlo error
-    length: int
-    long_enough: bool = False
-    fallen: bool = False  # whether the likelihood has been clearly higher, so that the sampler has lost its way
-    leniency: float = 1.0  # a factor on the drift that is allowed
-
-    @property
-    def noise_allowed(self) -> float:
-        return max(NOISE_TOLERANCE, NOISE_PER_PARAMETER * self.theta.shape[1])
-
-    @property
-    def moving(self) -> bool:
-        return not self.drift < self.noise + self.leniency * self.noise_allowed / 5
-
-    @property
-    def converged(self) -> bool:
-        return self.long_enough and not self.fallen and not self.moving and self.noise < self.noise_allowed
-
-
 class Fit(NamedTuple):
     space: Space
     window: Window
     trace: Trace
 
 
-def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Tables | None = None) -> Fit:
-    space = Space(structure, cohort, schedule.device)
+def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, start: Values | None = None) -> Fit:
+    space = Space(structure, schedule.device)
+    if not structure.n_effects:
+        return _maximise_exactly(space, cohort, schedule, start)
     last = schedule.n_iter or MOST_ITERATIONS + (schedule.n_burn_in_iter or 0)
     with torch.inference_mode():
         blocks = list(pack(cohort, schedule.device, torch.float32))
@@ -76,7 +56,7 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
         )
         while True:
             done = len(trace.theta)
-            window = _window(space, state, trace, burn_in, schedule, len(cohort))
+            window = latest_window(space, state, trace, burn_in, schedule.n_burn_in_iter is not None, len(cohort))
             if done >= last or (window.converged and not schedule.n_iter):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
@@ -92,17 +72,25 @@ def maximise(structure: Structure, cohort: Cohort, schedule: Schedule, start: Ta
             schedule.report(done + 1, float(state.log_likelihood))
 
 
+@torch.inference_mode()
+def _maximise_exactly(space: Space, cohort: ScaledCohort, schedule: Schedule, start: Values | None) -> Fit:
+    blocks = list(pack(cohort, schedule.device, torch.float64))
+    theta = space.theta(start or rivals(space, cohort, blocks, np.random.default_rng(schedule.seed)))
+    trace, gain = exact.climb(space, theta, blocks, schedule.n_iter, schedule.report)
+    return Fit(space, Window(trace.theta[-1:], gain, 0.0, 1, long_enough=True), trace)
+
+
 def _best_start(
-    space: Space, cohort: Cohort, blocks: list[Block], schedule: Schedule, start: Tables | None
+    space: Space, cohort: ScaledCohort, blocks: list[Block], schedule: Schedule, start: Values | None
 ) -> tuple[State, Trace]:
     """Race on a pilot sample of a large cohort, and bring the winner to the whole through ever larger samples."""
     random, pilot, pilot_blocks = np.random.default_rng(schedule.seed), cohort, blocks
 
-    def sample(size: int) -> tuple[Cohort, list[Block]]:
+    def sample(size: int) -> tuple[ScaledCohort, list[Block]]:
         some = cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
         return some, list(pack(some, schedule.device, torch.float32))
 
-    size = max(PILOT_SUBJECTS * space.structure.n_clusters, 4 * space.size)
+    size = max(PILOT_SUBJECTS * space.structure.effects.n_clusters, 4 * space.size)
     if len(cohort) > 2 * size and start is None:
         pilot, pilot_blocks = sample(size)
     starts, scale = start or rivals(space, pilot, pilot_blocks, random), len(cohort) / len(pilot)
@@ -128,29 +116,3 @@ def _pace(state: State, window: Window, averaged: int | None) -> Pace:
         return CLIMBING
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
     return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
-
-
-def _window(
-    space: Space, state: State, trace: Trace, burn_in: int | None, schedule: Schedule, n_subjects: int
-) -> Window:
-    """All iterations after a burn-in that the user chose, else the later two thirds of those since the run settled."""
-    since, shortest = 0 if burn_in is None else len(trace.theta) - burn_in, SHORTEST_WINDOW * space.structure.patience
-    length = since if schedule.n_burn_in_iter is not None else max(min(since, shortest), 2 * since // 3)
-    if length < 2:
-        return Window(state.theta, np.inf, np.inf, length)
-    thetas, gradients = trace.theta[-length:], trace.gradient[-length:]
-    mean = gradients.mean(0, keepdim=True)
-    pulls = torch.cat([mean, gradients - mean])
-    gains = ((pulls * solve(state.curvature, pulls[None])[0]).sum(1) / 2).nan_to_num(np.inf).tolist()
-
-    # Along a flat ridge the curvature is overstated, and so is how near the top is. The window's halves measure it.
-    moved, eased = (
-        each[length // 2 :].mean(0) - each[: length // 2].mean(0) for each in (thetas / space.steps, -gradients)
-    )
-    flatness = float((moved @ eased / (moved @ state.curvature[0] @ moved)).nan_to_num(1).clamp(0.1, 1))
-    heights = trace.log_likelihood
-    fallen = bool(heights[-length:].mean() < heights[-since:].max() - likelihood_slack(n_subjects))
-    noise, leniency = sum(gains[1:]) / length**2, max(n_subjects / LARGE_COHORT, 1) ** 0.5
-    return Window(
-        thetas.mean(0, keepdim=True), gains[0] / flatness, noise, length, length >= shortest, fallen, leniency
-    )

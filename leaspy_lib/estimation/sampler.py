@@ -44,7 +44,9 @@ def _shape(n_effects: int, heaviness: float, device: torch.device, dtype: torch.
     Too wide is safe, but its cost compounds with the dimension. So many sources are each drawn more narrowly.
     """
     excess = [min(1, 1.5 / max(n_effects - 2, 1))] * (n_effects - 2)
-    width, tails = torch.tensor([[1, 1, *excess], [heaviness, heaviness, *excess]], dtype=dtype, device=device)
+    width, tails = torch.tensor([[1, 1, *excess], [heaviness, heaviness, *excess]], dtype=dtype, device=device)[
+        :, :n_effects
+    ]
     return (0.58 + 0.15 * width)[:, None], (0.02 * tails)[:, None, None]
 
 

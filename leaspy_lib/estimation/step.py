@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leaspy_lib.estimation.inference.posterior import weigh
 from leaspy_lib.estimation.modes import climb, covariance_root, newton_step, prior_centre
-from leaspy_lib.estimation.posterior import weigh
 from leaspy_lib.estimation.sampler import Proposal, choose, normalise, orbit, pick, seeded
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block
-from leaspy_lib.parts.part import block_diagonal
-from leaspy_lib.parts.population import JointCurvature, Population
+from leaspy_lib.parts.factor import block_diagonal
+from leaspy_lib.parts.joint_density import Derivatives, JointDensity
 
 GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
 CAUTION = 0.2  # the share of the missing information that is added, to damp what the data barely determine
@@ -56,17 +56,25 @@ class State(NamedTuple):
         return State._make(list(map(change, *each)) if isinstance(each[0], list) else change(*each) for each in fields)
 
 
+class Trace(NamedTuple):
+    """One row for each iteration."""
+
+    theta: Tensor  # (T, p)
+    gradient: Tensor  # (T, p)
+    log_likelihood: Tensor  # (T,)
+
+
 class Pace(NamedTuple):
     """How much work an iteration does."""
 
     draws: int
     calm: bool = False  # whether the modes move so little that one step keeps up with them
-    refresh: bool = True  # whether to work the curvature out anew
+    refresh: bool = True  # whether to move the modes, and work the curvature out anew
     momentum: float = 0.0
 
 
 def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Generator) -> State:
-    guide, generator = space.population(theta).guide, seeded(random, theta.device)
+    guide, generator = space.density(theta).guide, seeded(random, theta.device)
 
     def centre_of(block: Block) -> Tensor:
         return climb(guide, climb(guide, prior_centre(guide, block), block)[0], block)[0]
@@ -81,12 +89,12 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
 
 def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Generator, draws: int) -> State:
     """With every chain moved by one Gibbs step over many draws, which costs no derivatives."""
-    population = space.population(state.theta)
+    density = space.density(state.theta)
 
     def move(block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        centre, root, _ = climb(population.guide, climb(population.guide, centre, block)[0], block)
+        centre, root, _ = climb(density.guide, climb(density.guide, centre, block)[0], block)
         points = orbit(chain, draws, generator)
-        sample, _ = weigh(population, block, Proposal(centre, root), points)
+        sample, _ = weigh(density, block, Proposal(centre, root), points)
         return centre, pick(points, choose(sample.weights, generator))
 
     generators = [seeded(random, state.theta.device) for _ in blocks]
@@ -97,9 +105,10 @@ def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Ge
 def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
     """Nothing here waits for the device."""
     theta = state.proposed(space)
-    population, by_table = space.population(theta), space.by_table(theta)
+    values, by_table = space.linearised(theta)
+    density = space.structure.density(values)
     generators = [seeded(random, theta.device) for _ in blocks]
-    sweeps = for_each_block(partial(_sweep, population, pace), blocks, state.centres, state.chains, generators)
+    sweeps = for_each_block(partial(_sweep, density, pace), blocks, state.centres, state.chains, generators)
     centres, chains, totals = [], [], list[Tensor]()
     for centre, chain, *sums in sweeps:
         centres.append(centre)
@@ -112,8 +121,10 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     if information:
         curvature = torch.baddbmm(stiffening, by_table @ information[0], by_table.mT)
         # Idle directions have no curvature, so steps would run off along them; and turned loadings average too small.
-        restraints, diagonal = space.restraints(population), curvature.diagonal(0, 1, 2).add_(RIDGE)
-        curvature.baddbmm_(restraints.mT * diagonal.amax(1)[:, None, None], restraints, alpha=1000)
+        diagonal = curvature.diagonal(0, 1, 2).add_(RIDGE)
+        if space.size > space.structure.n_parameters:
+            restraints = space.restraints(values)
+            curvature.baddbmm_(restraints.mT * diagonal.amax(1)[:, None, None], restraints, alpha=1000)
     else:
         curvature = state.curvature + (stiffening - state.stiffening)
     direction = GAIN * solve(curvature, gradient[:, None])[:, 0]
@@ -123,7 +134,7 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     reached = State(theta, direction, reach, log_likelihood, gradient, curvature, stiffening, centres, chains)
 
     usable = (log_likelihood + direction.sum(1)).isfinite()
-    slack = likelihood_slack(sum(len(block.subjects) for block in blocks))
+    slack = likelihood_slack(sum(len(block.positions) for block in blocks))
     accepted = usable & ((log_likelihood > state.log_likelihood - slack) | (state.reach < 0.05))
     retreated = state._replace(reach=state.reach * 0.3, chains=chains)
     return reached.map(lambda new, old: new.where(accepted.view(-1, *[1] * (new.ndim - 1)), old), retreated)
@@ -145,45 +156,43 @@ def _stiffening(state: State, gradient: Tensor) -> Tensor:
 
 
 def _sweep(
-    population: Population, pace: Pace, block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator
+    density: JointDensity, pace: Pace, block: Block, centre: Tensor, chain: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, ...]:
     """The block's new centres and chains, and its log-likelihood, score and (if due) information in the tables."""
-    guide = population.guide
+    guide = density.guide
     if not pace.calm:
         centre = climb(guide, centre, block)[0]
-    centre, root, curvature = climb(guide, centre, block, with_table=guide is population)
+    centre, root, curvature = climb(guide, centre, block, with_table=guide is density, moves=pace.refresh)
     points = orbit(chain, pace.draws, generator)
     z, log_proposal = Proposal(centre, root).draws(points)
-    if guide is not population:
-        curvature = population.curvature(centre, block, with_table=True)
+    if guide is not density:
+        curvature = density.curvature(centre, block, with_table=True)
         root, _ = covariance_root(curvature.precision)
 
-    score = population.score(z, block)
+    score = density.score(z, block)
     weights, log_likelihoods = normalise(score.log_density - log_proposal)
     chosen = choose(weights, generator)
     log_likelihood = log_likelihoods.sum(1, dtype=torch.float64)
-    derivatives = [score.by_effect, *score.by_tables]
-    at_chain = [pick(each, chosen) for each in derivatives] if pace.refresh else []
-    means = [each.mul_(weights[:, None]).sum(2) for each in derivatives]
-    table_score = _with_effects_following(means, curvature, root).sum(2)
+    means, cross = score.weighted(weights), torch.cat(curvature.cross, 1)
+    table_score = _with_effects_following(means, cross, root).sum(2)
     if not pace.refresh:
         return centre, pick(points, chosen), log_likelihood, table_score
-    wobble = _with_effects_following(list(map(torch.sub, at_chain, means)), curvature, root)
-    information = _schur_complement(curvature, root).baddbmm_(wobble, wobble.mT, alpha=CAUTION)
+    wobble = _with_effects_following(Derivatives(*map(torch.sub, score.at(chosen), means)), cross, root)
+    information = _schur_complement(cross, [own() for own in curvature.own], root).baddbmm_(
+        wobble, wobble.mT, alpha=CAUTION
+    )
     return centre, pick(points, chosen), log_likelihood, table_score, information
 
 
-def _with_effects_following(scores: list[Tensor], curvature: JointCurvature, root: Tensor) -> Tensor:
-    """The score in the tables (R, P, N), less its regression on the score in the effects, which comes first.
+def _with_effects_following(score: Derivatives, cross: Tensor, root: Tensor) -> Tensor:
+    """The score in the tables (R, P, N), less its regression on the score in the effects.
 
     That one has mean zero, so this changes no expectation. It removes nearly all the Monte Carlo noise.
     """
-    by_tables = torch.cat(scores[1:], 1).double()
-    moves = newton_step(root, scores[0])[:, :, None].unbind(1)
-    for part, cross in zip(by_tables.split([each.shape[1] for each in scores[1:]], 1), curvature.cross, strict=True):
-        for column, move in zip(cross.unbind(2), moves, strict=True):
-            part.addcmul_(column, move, value=-1)
-    return by_tables.nan_to_num_(0, 0, 0)
+    by_table = score.by_table.to(torch.float64, copy=True)
+    for column, move in zip(cross.unbind(2), newton_step(root, score.by_effect)[:, :, None].unbind(1), strict=True):
+        by_table.addcmul_(column, move, value=-1)
+    return by_table.nan_to_num_(0, 0, 0)
 
 
 def solve(matrix: Tensor, rows: Tensor) -> Tensor:
@@ -195,15 +204,14 @@ def solve(matrix: Tensor, rows: Tensor) -> Tensor:
     )
 
 
-def _schur_complement(curvature: JointCurvature, root: Tensor) -> Tensor:
+def _schur_complement(cross: Tensor, owns: list[Tensor], root: Tensor) -> Tensor:
     """The curvature in the tables once every subject's effects have followed them."""
-    cross = torch.cat(curvature.cross, 1)
     coupling = cross[:, :, :1] * root[:, None, 0]
     for effect in range(1, root.shape[1]):
         coupling[:, :, effect:].addcmul_(cross[:, :, effect, None], root[:, None, effect, effect:])
     rows = coupling.flatten(2)
     information, start = (rows @ rows.mT).neg_(), 0
-    for own in map(block_diagonal, curvature.own):
+    for own in map(block_diagonal, owns):
         stop = start + own.shape[1]
         information[:, start:stop, start:stop] += own
         start = stop

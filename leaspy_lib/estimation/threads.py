@@ -17,7 +17,7 @@ def for_each_block(work: Callable[..., Result], blocks: Iterable[Block], *others
     """As `map`. The workers divide PyTorch's threads among them, which gains more than splitting every operation."""
     threads, blocks = torch.get_num_threads(), list(blocks)
     workers = min(threads, len(blocks), MOST_WORKERS)
-    if workers == 1 or blocks[0].anchor.device.type != "cpu":
+    if workers == 1 or blocks[0].device.type != "cpu":
         yield from map(work, blocks, *others)
         return
     pool, started = ThreadPoolExecutor(workers), Barrier(workers + 1)

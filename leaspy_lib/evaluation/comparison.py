@@ -11,8 +11,8 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.refits import require_progression, seeds, simulate_like
 from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.nesting import nesting
 
-NARROWER_LAWS = {"gaussian-diagonal": ("gaussian-scalar",), "student": ("gaussian-diagonal", "gaussian-scalar")}
 SHORTFALL = 1.0  # a larger model may end this far below a smaller one by Monte Carlo error alone
 
 
@@ -73,31 +73,22 @@ def likelihood_ratio_test(
 
 
 def _chi_square(smaller: ProgressionModel, larger: ProgressionModel, statistic: float) -> LikelihoodRatio:
-    added = larger.n_parameters - smaller.n_parameters
+    added, places = larger.n_parameters - smaller.n_parameters, nesting(smaller.blueprint, larger.blueprint) or set()
     p_value, note = float(chdtrc(added, max(statistic, 0))), ""
-    if larger.n_sources > smaller.n_sources or larger.n_clusters > smaller.n_clusters:
-        p_value, note = np.nan, "χ² does not hold for added sources or clusters: use BIC, or simulate the test."
+    if "open" in places:
+        p_value, note = (
+            np.nan,
+            "χ² does not hold for added sources, clusters or serial deviations: use BIC, or simulate the test.",
+        )
     elif statistic < -2 * SHORTFALL or not (smaller.converged and larger.converged):
         p_value, note = np.nan, "A model is not at its maximum on these data: refit it."
-    elif any(law == "student" != smaller.noise_laws[name] for name, law in larger.noise_laws.items()):
-        note = "Gaussian noise lies on the boundary of Student's, so the p-value errs on the large side."
+    elif "boundary" in places:
+        note = "The smaller model lies on the boundary of the larger, so the p-value errs on the large side."
     return LikelihoodRatio(statistic, added, p_value, note)
 
 
 def _is_special_case(smaller: ProgressionModel, larger: ProgressionModel) -> bool:
-    effects = [
-        {(each.name, target) for each in m.blueprint.covariates for target in each.targets} for m in (smaller, larger)
-    ]
-    laws = [(law, larger.noise_laws[name]) for name, law in smaller.noise_laws.items()]
-    return (
-        smaller.n_parameters < larger.n_parameters
-        and type(smaller.curve) is type(larger.curve)
-        and smaller.shared_speed >= larger.shared_speed
-        and smaller.n_sources <= larger.n_sources
-        and smaller.n_clusters <= larger.n_clusters
-        and effects[0] <= effects[1]
-        and all(narrow == wide or narrow in NARROWER_LAWS.get(wide, ()) for narrow, wide in laws)
-    )
+    return nesting(smaller.blueprint, larger.blueprint) is not None
 
 
 def _require_comparable(models: list[ProgressionModel]) -> None:

@@ -11,7 +11,6 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.landmarks import follow_up, landmark_risks
 from leaspy_lib.models import Model, ProgressionModel
-from leaspy_lib.models.covariates import targets_by_name
 from leaspy_lib.models.planning import plan
 
 
@@ -31,7 +30,7 @@ def columns_for(model: Model, data: Data) -> Data:
         data = model.prepared(data)
     if not isinstance(model, ProgressionModel):
         return replace(data, events=None, covariates=None)
-    blueprint, data = plan(model._resolved_settings(), model.curve, model.shared_speed, data)
+    blueprint, data, _ = plan(model.resolved_settings, model.curve, model.shared_speed, data)
     return data if blueprint.n_events else data.without_events()
 
 
@@ -76,15 +75,18 @@ class Fold:
         self.settings["nb_events"] = len(self.causes)
         if not len(self.causes):
             self._keep_covariates(lambda name, target: target != "hazard")
+            self.settings |= dict.fromkeys(("association", "baseline_hazard", "hazard_time"))
         for cause in np.setdiff1d(follow_up(self.held_out)[1], [0, *self.causes]):
             self.notes.append(f"Event {cause} is not seen in the other folds, so its predicted risk is 0.")
 
-    def _keep_covariates(self, keep: Callable[[str, str], bool]) -> None:
-        by_target: dict[str, list[str]] = {}
-        for name, targets in targets_by_name(self.settings["covariates"], self.training.events is not None).items():
-            for target in (target for target in targets if keep(name, target)):
-                by_target.setdefault(target, []).append(name)
-        self.settings["covariates"] = by_target
+    def _keep_covariates(self, keep: Callable[[str, str | None], bool]) -> None:
+        listed = self.settings["covariates"] or []
+        if isinstance(listed, dict):
+            self.settings["covariates"] = {
+                target: [name for name in names if keep(name, target)] for target, names in listed.items()
+            }
+        else:
+            self.settings["covariates"] = [name for name in listed if keep(name, None)]
 
     def risks(self, landmark: float, horizon: float, n_events: int) -> pd.DataFrame:
         """Once the model is fitted: the held-out subjects who are event-free at the landmark, their risks and fate."""

@@ -12,8 +12,7 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.models import Model, ProgressionModel
 from leaspy_lib.models.settings import whole_number
-
-BY_SOURCE = ("mixing_matrix", "zeta", "sources_mean", "source_shift")  # rows of a summary that start with a source
+from leaspy_lib.models.summary import descriptions
 
 
 def require_progression(model: Model, purpose: str) -> None:
@@ -69,10 +68,10 @@ def refits(model: ProgressionModel, cohorts: Iterable[Data], intervals: bool, **
 
 def _with_signs_of(model: ProgressionModel, refit: ProgressionModel, table: pd.DataFrame) -> pd.DataFrame:
     """A source's sign is a convention. Turn round those of the refit that point against the model's."""
+    if not model.n_sources:
+        return table
     agreement = (model.parameters["mixing_matrix"] * refit.parameters["mixing_matrix"]).sum(1)
-    turned = table.index.str.startswith(
-        tuple(f"{name}[{m}," for name in BY_SOURCE for m in np.flatnonzero(agreement < 0))
-    )
+    turned = descriptions(refit.blueprint)["source"].isin(np.flatnonzero(agreement < 0).astype(str))
     mirrored = -table.filter(["estimate", "lower", "upper"]).rename(columns={"lower": "upper", "upper": "lower"})
     table.loc[turned, mirrored.columns] = mirrored[turned]
     return table

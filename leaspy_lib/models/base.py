@@ -16,7 +16,7 @@ from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.files import replacing
 from leaspy_lib.models.times import Times, as_table, positions_in
 
-FORMAT, FORMAT_VERSION = "leaspy-flow", 1
+FORMAT, FORMAT_VERSION = "leaspy-flow", 2
 KINDS: dict[str, type["Model"]] = {}
 
 
@@ -77,6 +77,14 @@ class Model(ABC):
         """Fit in place."""
 
     @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """Estimates on the model's scale, with standard errors and 95% intervals where there are any."""
+
+    def meanings(self) -> pd.Series:
+        """What each row of the summary is, in words."""
+        return pd.Series("", self.summary().index)
+
+    @abstractmethod
     def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray:
         """Quantiles of a future measurement in own units, shaped (rows of `times`, outcomes, probabilities)."""
 
@@ -122,6 +130,16 @@ class Model(ABC):
         }
         with replacing(Path(path)) as temporary:
             temporary.write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
+
+    def restore(self, document: dict[str, Any]) -> Self:
+        """Undo `save`, on a model of the document's kind and settings."""
+        self.outcomes = {name: Outcome(**fields) for name, fields in document["outcomes"].items()}
+        self._restore(document["state"])
+        self._require_fitted()
+        self.scope = Scope.from_json(document["scope"]) if document.get("scope") else None
+        self.converged, self.verdict = document["converged"] is True, str(document["verdict"])
+        self.notes = [str(note) for note in document["notes"]]
+        return self
 
     @abstractmethod
     def _state(self) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """How covariates become columns of numbers."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from leaspy_lib.errors import InputError
+from leaspy_lib.models.settings import ModelSettings, refuse_unknown
 
 FIRST_AGE = "age_at_first_visit"
 MOST_CATEGORIES, SMALLEST_SPREAD = 30, 0.005
@@ -37,14 +39,18 @@ class Covariate:
             raise InputError("The description of a covariate is damaged.")
 
     @classmethod
-    def describe(cls, name: str, targets: list[str], column: pd.Series) -> "Covariate":
-        if not pd.api.types.is_numeric_dtype(column):
-            shares = column.value_counts(normalize=True).sort_index()
+    def describe(cls, name: str, targets: list[str], column: pd.Series, reference: str | None = None) -> "Covariate":
+        """With a `reference` level, numbers are categories too."""
+        if reference is not None or not pd.api.types.is_numeric_dtype(column):
+            shares = _labels(column).value_counts(normalize=True).sort_index()
             if len(shares) > MOST_CATEGORIES:
                 raise InputError(
                     f"The covariate {name!r} has {len(shares):,} categories, and the limit is {MOST_CATEGORIES}. "
                     "Group them; or, if it is a number, remove the text from its column."
                 )
+            if reference is not None:
+                refuse_unknown([reference], shares.index, f"category of {name!r}:")
+                shares = shares.sort_index(key=lambda levels: levels != reference, kind="stable")
             return cls(name, targets, [str(level) for level in shares.index], shares.tolist())
         mean, std = float(column.mean()), float(column.std(ddof=0))
         if column.isin([0, 1]).all():
@@ -59,14 +65,20 @@ class Covariate:
     def terms(self) -> list[str]:
         return [f"{self.name}={level}" for level in self.levels[1:]] if self.levels else [self.name]
 
+    @property
+    def spreads(self) -> list[float]:
+        """The standard deviation of each term."""
+        return [max((share * (1 - share)) ** 0.5, 0.01) for share in self.shares[1:]] or [max(self.std, 1e-12)] * len(
+            self.terms
+        )
+
     def encode(self, column: pd.Series) -> np.ndarray:
         """(N, terms)."""
         if not self.levels:
             if not pd.api.types.is_numeric_dtype(column):
                 raise InputError(f"The covariate {self.name!r} holds text, but the model was fitted on numbers.")
             return column.to_numpy(float)[:, None] - self.centre
-        labels = column.map("{:g}".format) if pd.api.types.is_numeric_dtype(column) else column
-        codes = pd.Index(self.levels).get_indexer(pd.Index(labels))
+        codes = pd.Index(self.levels).get_indexer(pd.Index(_labels(column)))
         if unseen := int((codes < 0).sum()):
             raise InputError(
                 f"The covariate {self.name!r} has a category that the model was not fitted on, for {unseen:,} of "
@@ -84,10 +96,34 @@ class Covariate:
         return random.normal(self.mean, self.std, count)
 
 
-def targets_by_name(setting: list[str] | dict[str, list[str]] | None, has_events: bool) -> dict[str, list[str]]:
-    """A plain list acts on onset, speed and hazard, except that the age at the first visit acts on onset alone."""
+def targets_by_name(
+    settings: ModelSettings, has_curve: bool, has_events: bool, changing: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """A plain list acts on onset and speed, or on level and slope if there is no curve, and on the hazard.
+
+    There the age at the first visit acts on onset alone, and those that are `changing` act on the visit's values.
+    """
+    setting = settings.covariates
     if isinstance(setting, dict):
         names = sorted({name for listed in setting.values() for name in listed})
-        return {name: sorted(target for target, listed in setting.items() if name in listed) for name in names}
-    usual = ["tau", "xi", *(["hazard"] if has_events else [])]
-    return {name: ["tau"] if name == FIRST_AGE else usual for name in sorted(setting or [])}
+        targets = {name: sorted(target for target, listed in setting.items() if name in listed) for name in names}
+    else:
+        usual = [*(["tau", "xi"] if has_curve else ["level", "slope"]), *["hazard"] * has_events]
+        special = dict.fromkeys(changing, ["visit"]) | ({FIRST_AGE: ["tau"]} if has_curve else {})  # noqa: RUF024
+        targets = {name: special.get(name, usual) for name in sorted(setting or [])}
+    if settings.treatment:
+        targets[settings.treatment] = [*targets.get(settings.treatment, []), "treatment"]
+    return targets
+
+
+def encoded(covariates: Sequence[Covariate], columns: Mapping[str, pd.Series], count: int) -> np.ndarray:
+    """(count, terms). A covariate that is not among the columns is at its reference."""
+    blocks = (
+        each.encode(columns[each.name]) if each.name in columns else np.zeros((count, len(each.terms)))
+        for each in covariates
+    )
+    return np.hstack([np.empty((count, 0)), *blocks])
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    return column.map("{:g}".format) if pd.api.types.is_numeric_dtype(column) else column

@@ -1,37 +1,238 @@
-"""The public face of every progression model: what it says about subjects."""
+"""The public face of every progression model."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from copy import copy
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
-from leaspy_lib.data import Data
+from leaspy_lib.data import Data, Outcome, check_scale
 from leaspy_lib.errors import InputError
-from leaspy_lib.models import individuals, leaspy_export, prediction, simulation
-from leaspy_lib.models.base import interval_probabilities
-from leaspy_lib.models.fitted import FittedModel
-from leaspy_lib.models.settings import refuse_unknown, whole_number
-from leaspy_lib.models.simulation import Simulation, VisitDesign
-from leaspy_lib.models.times import Times, as_table, locate, positions_in
-from leaspy_lib.parts.effects import LOG_STD
+from leaspy_lib.estimation.inference.likelihood import marginal_likelihood
+from leaspy_lib.models import individuals
+from leaspy_lib.models.base import Model, interval_probabilities
+from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.design import VisitDesign, schedule
+from leaspy_lib.models.io import leaspy_export
+from leaspy_lib.models.parameters import checked
+from leaspy_lib.models.planning import plan, plan_given
+from leaspy_lib.models.prediction import tables
+from leaspy_lib.models.prediction.given import Given
+from leaspy_lib.models.result import Result
+from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device, refuse_unknown, whole_number
+from leaspy_lib.models.simulation import Simulation, simulate
+from leaspy_lib.models.summary import descriptions
+from leaspy_lib.models.times import Times, as_table
+from leaspy_lib.models.training import criteria, notes_on, train
+from leaspy_lib.parts.geometry import Curve
 
 METHODS = ("scipy_minimize", "mode_posterior", "mean_posterior")
+FARTHEST_ENTRY = 8  # spreads of age, beyond which new data must be on another time scale
 
 
-class ProgressionModel(FittedModel):
-    """A curve, a noise law for each outcome, a law of the random effects, and optionally events.
+class ProgressionModel(Model):
+    """A curve or a trend, a noise law for each outcome, a law of the random effects, and optionally events.
 
-    source_dimension: from 0 to K − 1; by default the square root of K, rounded down, and at most 4.
-    obs_models: a noise law, or {outcome: law} with gaussian-diagonal for the others.
-    covariates: names, which act on onset, speed and hazard; or {"tau" | "xi" | "sources" | "hazard": names}.
-    nb_events, delayed_entry: the number of competing events; whether risk is counted from the first visit.
-    n_clusters: more than 1 makes a mixture.
-    name, dimension: a label; the number of outcomes, which is only checked.
+    docs/models.md describes each setting. Its state is its settings and a `Result`.
     """
+
+    curve: ClassVar[Curve | None]
+    shared_speed: ClassVar[bool] = False
+    defaults: ClassVar[dict[str, Any]] = {}  # of the settings; `nb_events: None` takes as many as the data have
+
+    def __init__(self, name: str | None = None, **settings: Any) -> None:
+        super().__init__(**asdict(ModelSettings.of({"name": name, **settings})))
+        self.device = torch.device("cpu")
+        self._reference: Blueprint | None = None
+
+    def clone(self, keep_reference: bool = False) -> Self:
+        """With `keep_reference`, its parameters will describe the same reference subject, at the same knots."""
+        clone = super().clone()
+        clone._reference = self.blueprint if keep_reference else None
+        return clone
+
+    @property
+    def resolved_settings(self) -> ModelSettings:
+        """With the class's defaults."""
+        given = {name: value for name, value in self.settings.items() if value is not None}
+        about_events = given.keys() & {"association", "baseline_hazard", "hazard_time"}
+        return ModelSettings(**{"nb_events": None if about_events else 0, **self.defaults, **given})
+
+    def fit(self, data: Data, algorithm: str = "mcmc_saem", **settings: Any) -> Self:
+        """Maximise the marginal likelihood, in place. A failed fit leaves the model as it was.
+
+        seed: the same seed gives the same result on one platform; 0 by default.
+        n_iter: run exactly this many iterations, instead of stopping at convergence.
+        n_burn_in_iter: average all iterations after these, instead of those after the fit has settled.
+        device: cpu (default), cuda or auto. Predictions then use it too.
+        progress_bar: shown by default, in a terminal or a notebook.
+        checkpoint: a file that a long fit writes as it goes, resumes from, and removes at its end.
+        start: a model with the same outcomes and parts, to start from instead of racing several starts.
+        """
+        options = FitSettings.of(algorithm, settings)
+        if not isinstance(data, Data):
+            raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
+        if not isinstance(start := options.start, ProgressionModel | None):
+            raise InputError("start must be a fitted progression model. Open a file with load().")
+        device, reference = (
+            choose_device(options.device, data.values.size),
+            start.blueprint if start else self._reference,
+        )
+        blueprint, data, cohort = plan(self.resolved_settings, self.curve, self.shared_speed, data, reference)
+        if start and list(start.outcomes) != list(blueprint.outcomes):
+            raise InputError("The model given as `start` must have the same outcomes, in the same order.")
+        first = Result(blueprint, checked(blueprint, start.result.canonical().parameters)).values if start else None
+        training = train(blueprint, data, cohort, options, device, first)
+        self.hold(Result(blueprint, checked(blueprint, training.parameters), training), VisitDesign.of(data))
+        self.device, self.notes = device, notes_on(blueprint, data, cohort)
+        self.converged, self.verdict = training.verdict()
+        self._remember(data)
+        return self
+
+    @classmethod
+    def from_parameters(
+        cls,
+        parameters: Mapping[str, Any],
+        outcomes: Mapping[str, Outcome] | Sequence[str],
+        scales: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """A model with known parameters, named as in `parameters`. Means and effects that are left out are 0.
+
+        Its covariates are numbers counted from 0, and are simulated as 0/1 flags unless their values are given.
+        `scales` sets knots and the like, as in `blueprint.scales`.
+        """
+        model = cls(**settings)
+        declared = dict(outcomes) if isinstance(outcomes, Mapping) else dict.fromkeys(outcomes, Outcome())
+        blueprint = plan_given(model.resolved_settings, cls.curve, cls.shared_speed, parameters, declared, scales or {})
+        values, spread = checked(blueprint, parameters), blueprint.time_scale
+        entry = (float(values["tau_mean"].mean()) - spread / 2, spread) if cls.curve else (blueprint.scales.origin, 0.0)
+        model.hold(Result(blueprint, values), VisitDesign(6, spread / 6, 0.1, *entry))
+        sizes = {
+            "source_dimension": blueprint.n_sources,
+            "n_clusters": blueprint.n_clusters,
+            "nb_events": blueprint.n_events,
+        }
+        model.settings |= sizes
+        model.verdict = "Not fitted here: its parameters were given."
+        return model
+
+    def hold(self, result: Result, visits: VisitDesign) -> None:
+        """Answer from this result from now on."""
+        self._result, self.outcomes, self.visit_design = result, result.blueprint.outcomes, visits
+
+    def canonical(self) -> Self:
+        """The same law of the data, with effects centred and sources rotated as a fit reports them.
+
+        Compare refits with this when a model was given or imported. Its individual parameters are not the original's.
+        A fit is in that form already, and stays as it is.
+        """
+        model = copy(self)
+        if self.traces.empty:
+            model.hold(self.result.canonical(), self.visit_design)
+        return model
+
+    def to(self, device: str | torch.device) -> Self:
+        """Predict and simulate on this device from now on."""
+        self.device = choose_device(device)
+        return self
+
+    # The population
+
+    @property
+    def result(self) -> Result:
+        self._require_fitted()
+        return self._result
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return self.result.blueprint
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """On the model's scale, with outcomes in the order of `outcomes`."""
+        return {name: value.copy() for name, value in self.result.parameters.items()}
+
+    @property
+    def covariate_columns(self) -> list[str]:
+        return self.blueprint.covariate_columns
+
+    @property
+    def visit_covariate_columns(self) -> list[str]:
+        return [each.name for each in self.blueprint.visit_covariates]
+
+    @property
+    def noise_laws(self) -> dict[str, str]:
+        return dict(self.blueprint.laws)
+
+    @property
+    def n_sources(self) -> int:
+        return self.blueprint.n_sources
+
+    @property
+    def n_events(self) -> int:
+        return self.blueprint.n_events
+
+    @property
+    def n_clusters(self) -> int:
+        return self.blueprint.n_clusters
+
+    @property
+    def n_parameters(self) -> int:
+        return self.blueprint.structure.n_parameters
+
+    @property
+    def traces(self) -> pd.DataFrame:
+        """By iteration: a rough log-likelihood, and every row of the summary."""
+        return self.result.record.traces
+
+    @property
+    def fit_metrics(self) -> dict[str, float]:
+        """On the cohort that the model was fitted on; empty if it was not fitted here."""
+        return self.result.record.metrics
+
+    def estimates(self) -> pd.Series:
+        """The first column of `summary`, without the work of the others."""
+        return self.result.estimates()
+
+    def summary(self) -> pd.DataFrame:
+        """Estimates, standard errors and 95% intervals. If some rows have none, a column `note` says why."""
+        return self.result.summary()
+
+    def meanings(self) -> pd.Series:
+        return descriptions(self.blueprint)["meaning"]
+
+    def log_likelihood(self, data: Data) -> float:
+        """The marginal log-likelihood of the values on the model's scale, and of the events."""
+        return self._criteria(data)["log_likelihood"]
+
+    def aic(self, data: Data) -> float:
+        return self._criteria(data)["aic"]
+
+    def bic(self, data: Data) -> float:
+        """With the number of subjects as the sample size."""
+        return self._criteria(data)["bic"]
+
+    # Subjects
+
+    def prepared(self, data: Data) -> Data:
+        data, blueprint = super().prepared(data), self.blueprint
+        if blueprint.curve and blueprint.curve.bounded and blueprint.ends == "fixed":
+            check_scale(data)
+        usual, spread = (
+            self.visit_design.first_age,
+            max([blueprint.time_scale, *self.result.parameters.get("tau_std", ())]),
+        )
+        if not self.scope and usual is not None and np.abs(data.first_times - usual).min() > FARTHEST_ENTRY * spread:
+            raise InputError(
+                f"Every first visit is far from those that the model knows, which lie around {usual:.4g}. "
+                "Give TIME in the same unit and from the same origin: usually the age in years."
+            )
+        return data
 
     @torch.inference_mode()
     def personalize(self, data: Data, method: str = "scipy_minimize", **settings: Any) -> pd.DataFrame:
@@ -41,114 +242,58 @@ class ProgressionModel(FittedModel):
         """
         refuse_unknown([method], METHODS, "method")
         refuse_unknown(settings, ("seed", "progress_bar"))
-        data = self.prepared(data)
-        inputs = self._population, self.blueprint.cohort(data), self.device
-        if method == "mean_posterior" or self.n_clusters > 1:
-            effects, shares = individuals.posterior_means(*inputs)
-        if method != "mean_posterior":
-            effects = individuals.posterior_modes(*inputs)
-        table = individuals.effects_table(data.ids, effects, self._parameters["mixing_matrix"], list(self.outcomes))
-        if self.n_clusters > 1:
-            table["cluster"] = shares.argmax(1)
-            table[[f"prob_cluster_{cluster}" for cluster in range(self.n_clusters)]] = shares
-        return table
+        return individuals.personalized(self.result, self.prepared(data), self.device, method == "mean_posterior")
 
     @torch.inference_mode()
     def shrinkage(self, data: Data) -> pd.Series:
         """1 − (spread of posterior means) / (spread of the effect): 0 if visits pin it down, 1 if they don't help."""
-        cohort, law = self.blueprint.cohort(self.prepared(data)), self._population.effects.pooled
-        means, _ = individuals.posterior_means(self._population, cohort, self.device)
-        departures = means - law.means(law.table.new_tensor(cohort.covariates.T))[0].T.cpu().numpy()
-        ratio = np.sqrt((departures**2).mean(0)) / law.table[0, :, LOG_STD].exp().cpu().numpy()
-        return pd.Series(1 - ratio, individuals.effect_names(self.n_sources), name="shrinkage").iloc[
-            [1, 0, *range(2, len(ratio))]
-        ]
+        return individuals.shrinkage(self.result, self.prepared(data), self.device)
 
     def estimate(self, times: Times, effects: pd.DataFrame) -> pd.DataFrame:
         """The trajectories for given individual parameters; for an outcome with levels, the expected level."""
-        table, values, _ = self._effects_by_row(times, effects)
-        links = self._population.links(values, values.new_tensor(table["TIME"].to_numpy()))
-        trajectories = self.blueprint.own_units(self._population.trajectories(links)[..., 0].cpu().numpy(), [])
-        return pd.DataFrame(trajectories, pd.MultiIndex.from_frame(table), list(self.outcomes))
-
-    def forecast(self, data: Data, times: Times, level: float = 0.95, interval: str = "measurement") -> pd.DataFrame:
-        """The posterior median and central interval of a future `measurement`, or of the `trajectory` under it."""
-        refuse_unknown([interval], ("measurement", "trajectory"), "interval")
-        table = as_table(times)
-        return self._forecast_table(
-            table, self._quantiles(data, table, interval_probabilities(level), interval == "measurement")
-        )
-
-    def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray:
-        return self._quantiles(data, as_table(times), probabilities, noisy=True)
-
-    @torch.inference_mode()
-    def age_at(self, data: Data, outcome: str, value: float, level: float = 0.95) -> pd.DataFrame:
-        """The age at which each subject's trajectory reaches `value`; for a level, at which it is as likely as not."""
-        data, blueprint = self.prepared(data), self.blueprint
-        refuse_unknown([outcome], self.outcomes, "outcome")
-        if not isinstance(value, Real):
-            raise InputError("value must be one number, in the outcome's own units.")
-        with np.errstate(all="ignore"):
-            scaled = float(self.outcomes[outcome].scale(value))
-        row, top = blueprint.engine_names.index(outcome), blueprint.top_levels.get(outcome)
-        link = float(self.curve.link(torch.tensor(scaled, dtype=torch.float64)))
-        if top:
-            delays = self._parameters.get(f"delays[{outcome}]", np.zeros(1))
-            link = dict(enumerate(delays * float(self._population.lines[0, row, 0]), 1)).get(
-                round(scaled * top, 6), np.nan
-            )
-        if not np.isfinite(link):
-            wanted = "one of its levels other than the best" if top else "strictly between its best and its worst"
-            raise InputError(f"The outcome {outcome!r} never crosses {value}. Give a value that is {wanted}.")
-        cohort = prediction.as_of_last_visit(blueprint.cohort(data))
-        ages = prediction.crossing_ages(self._population, cohort, row, link, interval_probabilities(level))
-        return pd.DataFrame(ages, data.ids, ["estimate", "lower", "upper"])
-
-    @torch.inference_mode()
-    def cumulative_incidence(self, data: Data, times: Times, level: float | None = None) -> pd.DataFrame:
-        """The chance of no event, and of each event, by these ages, given event-free at the last visit.
-
-        Visits from an observed event on are not used, and a subject who has no other visit gets NaN.
-        With `level`, each column is followed by the ends of its interval over the subject's posterior.
-        """
-        data, table, names = self.prepared(data), as_table(times), self._incidence_columns()
-        subjects, ends = positions_in(data.ids, table), [] if level is None else interval_probabilities(level)[1:]
-        if data.events is not None:
-            onset = data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf).to_numpy()
-            data = data.keep_visits(data.times < onset[data.subject_of_visit]).without_events()
-            subjects = locate(data.ids, table["ID"])
-        risks, known = np.full((len(table), len(names), 1 + len(ends)), np.nan), subjects >= 0
-        if known.any():
-            risks[known] = prediction.risks(
-                self._population, self.blueprint.cohort(data), subjects[known], table["TIME"].to_numpy()[known], ends
-            )
-        columns = [name + suffix for name in names for suffix in ("", "_lower", "_upper")[: 1 + len(ends)]]
-        return pd.DataFrame(risks.reshape(len(table), len(columns)), pd.MultiIndex.from_frame(table), columns)
+        given = Given(self.blueprint, self.result.density(self.device), as_table(times), effects)
+        return pd.DataFrame(given.trajectories(), pd.MultiIndex.from_frame(given.table), list(self.outcomes))
 
     def estimate_incidence(
         self, times: Times, effects: pd.DataFrame, event_free_at: float | Mapping[Any, float] | pd.Series = -np.inf
     ) -> pd.DataFrame:
         """As `cumulative_incidence`, for given individual parameters and, beside them, covariates of the hazard."""
-        names, (table, values, subjects) = self._incidence_columns(), self._effects_by_row(times, effects)
-        columns = [np.zeros((len(effects), 0))]
-        for each in self.blueprint.covariates:
-            if "hazard" in each.targets and each.name not in effects:
-                raise InputError(f"The hazard depends on the covariate {each.name!r}: add that column to the effects.")
-            columns.append(
-                each.encode(effects[each.name])
-                if "hazard" in each.targets
-                else np.zeros((len(effects), len(each.terms)))
-            )
-        if isinstance(event_free_at, Mapping | pd.Series):
-            ages = pd.Series(event_free_at, dtype=float)
-            since = ages.to_numpy()[positions_in(ages.index, table, "event_free_at")]
-        else:
-            since = np.full(len(table), event_free_at, dtype=float)
-        risks = prediction.incidence(
-            self._population, values, np.hstack(columns)[subjects], since, table["TIME"].to_numpy()
+        names = tables.incidence_columns(self.blueprint)
+        given = Given(self.blueprint, self.result.density(self.device), as_table(times), effects)
+        return pd.DataFrame(given.incidence(event_free_at), pd.MultiIndex.from_frame(given.table), names)
+
+    def forecast(self, data: Data, times: Times, level: float = 0.95, interval: str = "measurement") -> pd.DataFrame:
+        """The posterior median and central interval of a future `measurement`, or of the `trajectory` under it.
+
+        Under a terminal event they are given that it has not happened by then, which has the chance `event_free`.
+        """
+        refuse_unknown([interval], ("measurement", "trajectory"), "interval")
+        table = as_table(times)
+        quantiles, chance = self._predictor(data).quantiles(
+            table, interval_probabilities(level), interval == "measurement"
         )
-        return pd.DataFrame(risks[..., 0].cpu().numpy(), pd.MultiIndex.from_frame(table), names)
+        forecast = self._forecast_table(self.marked(data, table), quantiles)
+        return forecast.assign(event_free=chance.repeat(len(self.outcomes))) if self.blueprint.terminal else forecast
+
+    def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray:
+        return self._predictor(data).quantiles(as_table(times), probabilities, noisy=True)[0]
+
+    def age_at(self, data: Data, outcome: str, value: float, level: float = 0.95) -> pd.DataFrame:
+        """The age at which each subject's trajectory reaches `value`; for a level, at which it is as likely as not."""
+        return self._predictor(data).ages_at(outcome, value, level)
+
+    def stage(self, data: Data, level: float = 0.95) -> pd.DataFrame:
+        """Each subject's disease age at the last visit: the age at which the average subject is as far along."""
+        return self._predictor(data).disease_ages(level)
+
+    def cumulative_incidence(self, data: Data, times: Times, level: float | None = None) -> pd.DataFrame:
+        """The chance of no event, and of each event, by these ages, given event-free for as long as is known.
+
+        That is the last visit, or a later time of censoring. Visits from an observed event on are not used, and a
+        subject who has no other visit gets NaN. With `level`, each column is followed by the ends of its posterior
+        interval.
+        """
+        return self._predictor(data).incidences(as_table(times), level)
 
     def simulate(
         self,
@@ -169,37 +314,26 @@ class ProgressionModel(FittedModel):
         covariates, effects: one row for each subject, in order, instead of drawing them.
         treatment: a factor on the speed of progression from the first visit on, for all or for each subject.
         """
-        blueprint, population = self.blueprint, self._population
-        random = np.random.default_rng(whole_number("seed", seed, 0, 2**63 - 1))
+        result, random = self.result, np.random.default_rng(whole_number("seed", seed, 0, 2**63 - 1))
         if not (0 <= dropout < 1 and 0 <= missing < 1):
             raise InputError("dropout and missing are chances: give numbers from 0 up to, but not including, 1.")
-        sizes = [
-            len(each)
-            for each in (effects, covariates, visits.ids if isinstance(visits, Data) else None)
-            if each is not None
-        ]
-        count = [*sizes, 200][0] if n_subjects is None else n_subjects
+        sized = (effects, covariates, visits.ids if isinstance(visits, Data) else None)
+        count = next((len(each) for each in sized if each is not None), 200) if n_subjects is None else n_subjects
         design = visits if isinstance(visits, Data) else (visits or VisitDesign()).filled_from(self.visit_design)
-        plan = simulation.schedule(blueprint, design, count, covariates, random)
-        drawn, cluster = simulation.draw_effects(
-            population, blueprint.design(plan.covariates, plan.first_times), random
-        )
-        truth = drawn if effects is None else individuals.effects_of(effects, self.n_sources)[1]
-        if len(truth) != count or np.size(treatment) not in (1, count) or not (np.asarray(treatment) >= 0).all():
+        planned = schedule(result.blueprint, design, count, covariates, random)
+        if (
+            (effects is not None and len(effects) != count)
+            or np.size(treatment) not in (1, count)
+            or not (np.asarray(treatment) >= 0).all()
+        ):
             raise InputError(
                 f"effects and treatment need one entry for each of the {count:,} subjects, and no negative speed."
             )
-        if not (np.abs(truth[:, 0]) < 100).all():
-            raise InputError("Some subjects would have a speed beyond e^±100. Check xi_mean and xi_std.")
-        pace, plan = (
-            np.broadcast_to(np.asarray(treatment, dtype=float), count),
-            simulation.drop_out(plan, dropout, random),
-        )
-        if self.n_events:
-            plan = simulation.add_events(blueprint, population, plan, truth, pace, random)
-        data = simulation.add_measurements(blueprint, population, plan, truth, pace, missing, random)
-        table = individuals.effects_table(data.ids, truth, self._parameters["mixing_matrix"], list(self.outcomes))
-        return Simulation(data, table.assign(cluster=cluster) if self.n_clusters > 1 and effects is None else table)
+        pace = np.broadcast_to(np.asarray(treatment, dtype=float), count)
+        planned = replace(planned, timeline=self.timeline, event_names=self.event_names)
+        return simulate(result, self.device, planned, random, effects, pace, dropout, missing)
+
+    # Files
 
     def export_leaspy(self, path: str | Path) -> None:
         """Write a file that Leaspy 2.1 loads. Leaspy works on the model's scale, and knows nothing of own units."""
@@ -209,24 +343,19 @@ class ProgressionModel(FittedModel):
         """Write them in Leaspy's CSV layout, to go with the file from `export_leaspy`."""
         leaspy_export.write_individuals(Path(path), self.blueprint, self.parameters, effects)
 
-    @torch.inference_mode()
-    def _quantiles(self, data: Data, table: pd.DataFrame, probabilities: Sequence[float], noisy: bool) -> np.ndarray:
-        data, blueprint, levels = self.prepared(data), self.blueprint, np.asarray(probabilities, dtype=float)
-        cohort, subjects = prediction.as_of_last_visit(blueprint.cohort(data)), positions_in(data.ids, table)
-        both = prediction.outcome_quantiles(
-            self._population, cohort, subjects, table["TIME"].to_numpy(), [*levels, *(1 - levels)], noisy
-        )
-        values = blueprint.own_units(both, blueprint.confined)
-        falls = np.array([np.diff(outcome.unscale([0, 1]))[0] < 0 for outcome in self.outcomes.values()])
-        return np.where(falls[:, None], values[..., len(levels) :], values[..., : len(levels)])
+    def _state(self) -> dict[str, Any]:
+        return self.result.to_json() | {"visit_design": asdict(self.visit_design)}
 
-    def _effects_by_row(self, times: Times, effects: pd.DataFrame) -> tuple[pd.DataFrame, torch.Tensor, np.ndarray]:
-        """The rows asked for, their effects (V, D, 1), and their positions in `effects`."""
-        table, (ids, values) = as_table(times), individuals.effects_of(effects, self.n_sources)
-        subjects = positions_in(ids, table, "the individual parameters")
-        return table, torch.tensor(values[subjects], device=self.device)[..., None], subjects
+    def _restore(self, state: dict[str, Any]) -> None:
+        blueprint = Blueprint.from_json(self.curve, self.shared_speed, self.outcomes, state["blueprint"])
+        self.hold(Result.from_json(blueprint, state), VisitDesign(**state["visit_design"]))
 
-    def _incidence_columns(self) -> list[str]:
-        if not self.n_events:
-            raise InputError("This model has no events. Fit a JointModel to data with EVENT_TIME and EVENT_BOOL.")
-        return ["survival", *(f"cif_{cause}" for cause in range(1, self.n_events + 1))]
+    def _predictor(self, data: Data) -> tables.Predictor:
+        return tables.Predictor(self.result, self.prepared(data), self.device)
+
+    def _criteria(self, data: Data) -> dict[str, float]:
+        data = self.prepared(data)
+        if self.n_events and data.events is None:
+            raise InputError("The likelihood of a joint model needs the columns EVENT_TIME and EVENT_BOOL.")
+        likelihood = marginal_likelihood(self.result.density(self.device), self.blueprint.cohort(data), self.device)
+        return criteria(likelihood, self.n_parameters, data.n_subjects)

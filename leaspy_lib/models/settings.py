@@ -9,9 +9,19 @@ from typing import Any
 import torch
 
 from leaspy_lib.errors import InputError, unknown
+from leaspy_lib.parts.hazards.association import MEANINGS as ASSOCIATIONS
+from leaspy_lib.parts.noise import LAWS
+from leaspy_lib.parts.noise.deviations import KINDS as DEVIATIONS
 
-NOISE_LAWS = ("gaussian-diagonal", "gaussian-scalar", "student", "bernoulli", "ordinal")
-COVARIATE_TARGETS = ("tau", "xi", "sources", "hazard")
+COVARIATE_TARGETS = ("tau", "xi", "sources", "level", "slope", "visit", "cluster", "hazard")
+CHOICES = {
+    "trend": ("none", "linear", "spline"),
+    "ends": ("fixed", "learned"),
+    "transform": ("none", "learned"),
+    "baseline_hazard": ("weibull", "spline"),
+    "hazard_time": ("entry", "age"),
+}
+LATENT = "latent"
 MOST_CLUSTERS, MOST_SOURCES, MOST_ITERATIONS = 20, 50, 100_000
 LEASPY_SPELLINGS = {"nb_iter": "n_iter", "nb_burnin": "n_burn_in_iter"}
 GPU_CELLS = 500_000  # from here on a GPU is the faster device
@@ -54,6 +64,18 @@ class ModelSettings:
     nb_events: int | None = None
     delayed_entry: bool = True
     n_clusters: int | None = None
+    deviations: list[str] | None = None
+    trend: str | None = None
+    ends: str | None = None
+    transform: str | None = None
+    correlated: bool | None = None
+    association: str | dict[str, list[str] | None] | None = None
+    baseline_hazard: str | None = None
+    hazard_time: str | None = None
+    treatment: str | None = None
+    control: str | None = None
+    symptomatic: bool | None = None
+    pooled: bool | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "ModelSettings":
@@ -70,9 +92,22 @@ class ModelSettings:
         for name, (low, high) in ranges.items():
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), low, high))
-        if self.delayed_entry not in (True, False):
-            raise InputError(f"delayed_entry must be true or false, not {self.delayed_entry!r}.")
-        self.delayed_entry, self.name = bool(self.delayed_entry), None if self.name is None else str(self.name)
+        for name in ("delayed_entry", "correlated", "symptomatic", "pooled"):
+            if (flag := getattr(self, name)) is not None or name == "delayed_entry":
+                if flag not in (True, False):
+                    raise InputError(f"{name} must be true or false, not {flag!r}.")
+                setattr(self, name, bool(flag))
+        for name in ("name", "treatment", "control"):
+            if (label := getattr(self, name)) is not None:
+                setattr(self, name, f"{label:g}" if isinstance(label, float) else str(label))
+        for name, choices in CHOICES.items():
+            if getattr(self, name) is not None:
+                refuse_unknown([getattr(self, name)], choices, name)
+        if self.deviations is not None:
+            refuse_unknown(kinds := _names(self.deviations, "deviations"), DEVIATIONS, "kind of deviation")
+            self.deviations = [kind for kind in DEVIATIONS if kind in kinds]
+        if self.association is not None and self.association != LATENT:
+            self.association = _association(self.association)
         if isinstance(self.obs_models, Mapping):
             self.obs_models = {str(outcome): _law(law) for outcome, law in self.obs_models.items()}
         elif self.obs_models is not None:
@@ -115,11 +150,25 @@ class FitSettings:
 
 def _law(name: Any) -> str:
     spelled = str(name).replace("_", "-")
-    refuse_unknown([spelled], NOISE_LAWS, "noise law")
+    refuse_unknown([spelled], LAWS, "noise law")
     return spelled
 
 
-def _names(names: Any) -> list[str]:
+def _association(given: Any) -> str | dict[str, list[str] | None]:
+    """One kind, or {kind: its outcomes, or None for all}."""
+    if isinstance(given, str):
+        refuse_unknown([given], [LATENT, *ASSOCIATIONS], "association")
+        return given
+    chosen = given if isinstance(given, Mapping) else dict.fromkeys(_names(given, "association"))
+    refuse_unknown(chosen, ASSOCIATIONS, "association")
+    return {
+        kind: None if chosen[kind] is None else _names(chosen[kind], "association")
+        for kind in ASSOCIATIONS
+        if kind in chosen
+    }
+
+
+def _names(names: Any, setting: str = "covariates") -> list[str]:
     if names is not None and not isinstance(names, Iterable):
-        raise InputError(f"covariates must be column names, not {names!r}.")
+        raise InputError(f"{setting} must be a list of names, not {names!r}.")
     return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, [] if names is None else names)))

@@ -1,20 +1,26 @@
-"""Cohorts drawn from a model, with the truth behind them."""
+"""Cohorts drawn from a model, by the same parts that give its likelihood."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.blueprint import Blueprint
-from leaspy_lib.models.settings import whole_number
-from leaspy_lib.parts.effects import LOG_STD, MEAN, SLOPES, SOURCES, TAU, XI
-from leaspy_lib.parts.population import Population
+from leaspy_lib.models.design import drop_out
+from leaspy_lib.models.individuals import Individuals, effects_table, individuals_in, line_columns
+from leaspy_lib.models.result import Result
+from leaspy_lib.parts.blocks import subjects_of
+from leaspy_lib.parts.chain import Measurements
+from leaspy_lib.parts.clock import XI, When
+from leaspy_lib.parts.hazards.hazard import Visits
+from leaspy_lib.parts.joint_density import JointDensity
+from leaspy_lib.parts.noise.deviations import LEVEL, SERIAL, SLOPE, PersonalLine
 
-MOST_SUBJECTS, MOST_CELLS = 20_000_000, 1_000_000_000
 CELLS_PER_PASS = {"cpu": 100_000, "cuda": 20_000_000}
 
 
@@ -23,152 +29,146 @@ class Simulation(NamedTuple):
     individual_parameters: pd.DataFrame
 
 
-@dataclass(frozen=True)
-class VisitDesign:
-    """When subjects are seen, whatever their effects. What is left out is as in the model's own cohort."""
-
-    n_visits: int | None = None
-    interval: float | None = None
-    jitter: float = 0.1  # the standard deviation of an interval's logarithm
-    first_age: float | None = None
-    first_age_std: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.n_visits is not None:
-            whole_number("n_visits", self.n_visits, 1, 100_000)
-        age, spread, gap = (1 if each is None else each for each in (self.first_age, self.first_age_std, self.interval))
-        if not (0 <= self.jitter < 5 and abs(age) < 1e15 and 0 <= spread < 1e15 and 0 < gap < 1e15):
-            raise InputError("A visit design needs finite numbers: a positive interval, and no negative spread.")
-
-    @classmethod
-    def of(cls, data: Data) -> "VisitDesign":
-        gaps = data.n_visits - data.n_subjects
-        interval, first = float((data.last_times - data.first_times).sum() / gaps), data.first_times
-        return cls(
-            max(round(data.n_visits / data.n_subjects), 2), interval, 0.1, float(first.mean()), float(first.std())
-        )
-
-    def filled_from(self, other: "VisitDesign") -> "VisitDesign":
-        return replace(self, **{f.name: getattr(other, f.name) for f in fields(self) if getattr(self, f.name) is None})
-
-    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Each subject's number of visits, and all their ages."""
-        if not (self.n_visits and self.interval) or self.first_age is None or self.first_age_std is None:
-            raise InputError("This model does not say when subjects are seen: give `visits` with every field set.")
-        gaps = self.interval * random.lognormal(-(self.jitter**2) / 2, self.jitter, (count, self.n_visits))
-        gaps[:, 0] = random.normal(self.first_age, self.first_age_std, count)
-        return np.full(count, self.n_visits), gaps.cumsum(1).ravel()
-
-
-def schedule(
-    blueprint: Blueprint,
-    visits: VisitDesign | Data,
-    count: int,
-    covariates: pd.DataFrame | None,
-    random: np.random.Generator,
-) -> Data:
-    """Subjects with visit ages and covariates, but nothing measured yet."""
-    most_visits = visits.n_visits / visits.n_subjects if isinstance(visits, Data) else visits.n_visits or 0
-    if whole_number("n_subjects", count, 1, MOST_SUBJECTS) * most_visits * len(blueprint.outcomes) > MOST_CELLS:
-        raise InputError(f"That cohort would have over {MOST_CELLS:,} values. Ask for fewer subjects or visits.")
-    if isinstance(visits, Data):
-        whole = count == visits.n_subjects
-        real = (
-            visits
-            if whole
-            else visits.take(np.sort(random.choice(visits.n_subjects, count, count > visits.n_subjects)))
-        )
-        counts, times, covariates = real.visit_counts, real.times, real.covariates if covariates is None else covariates
-    else:
-        counts, times = visits.draw(count, random)
-    if covariates is not None and len(covariates) != count:
-        raise InputError(f"covariates has {len(covariates):,} rows, and needs one for each of the {count:,} subjects.")
-    ids = ("S" + pd.RangeIndex(1, count + 1).astype("str").str.zfill(len(str(count)))).rename("ID")
-    columns = {
-        each.name: covariates[each.name].to_numpy()
-        if covariates is not None and each.name in covariates
-        else each.draw(count, random)
-        for each in blueprint.covariates
-        if each.name in blueprint.covariate_columns
-    }
-    frame = pd.DataFrame(columns, index=ids) if columns else None
-    return Data(ids, np.r_[0, counts.cumsum()], times, np.empty((len(times), 0)), {}, covariates=frame)
-
-
-def draw_effects(
-    population: Population, design: np.ndarray, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The effects (N, D), and each subject's cluster."""
-    tables, weights = population.effects.tables[0].cpu().numpy(), population.effects.log_weights[0].exp().cpu().numpy()
-    cluster = random.choice(len(weights), len(design), p=weights / weights.sum())
-    means = tables[cluster, :, MEAN] + design @ tables[0, :, SLOPES].T
-    return means + np.exp(tables[..., LOG_STD])[cluster] * random.standard_normal(means.shape), cluster
-
-
-def drop_out(plan: Data, chance: float, random: np.random.Generator) -> Data:
-    """Before each visit but the first, a subject leaves for good with this chance."""
-    if not chance:
-        return plan
-    attended = random.geometric(chance, plan.n_subjects)
-    return plan.keep_visits(np.arange(plan.n_visits) < (plan.starts[:-1] + attended)[plan.subject_of_visit])
-
-
-def add_events(
-    blueprint: Blueprint,
-    population: Population,
+@torch.inference_mode()
+def simulate(
+    result: Result,
+    device: torch.device,
     plan: Data,
-    effects: np.ndarray,
-    pace: np.ndarray,
     random: np.random.Generator,
-) -> Data:
-    """Events end follow-up, and are censored at the last planned visit. The first visit always takes place."""
-    assert population.events
-    like, first = population.events.table, plan.first_times
-    speed, design = np.exp(effects[:, XI]), blueprint.design(plan.covariates, first)
-    log_risk = population.events.log_risk(
-        like.new_tensor(effects[:, SOURCES].T)[None, :, None], like.new_tensor(design.T)
-    )[0, :, 0].T
-    start = like.new_tensor(speed * (first - effects[:, TAU]) * blueprint.delayed_entry)
-    latent, cause = population.events.first_event(
-        log_risk, start, like.new_tensor(random.exponential(size=log_risk.shape))
-    )
-    wait = effects[:, TAU] + latent.cpu().numpy() / speed - first
-    with np.errstate(divide="ignore"):
-        age = first + np.where(wait > 0, wait / pace, wait)
-    events = {
-        "EVENT_TIME": np.minimum(age, plan.last_times),
-        "EVENT_BOOL": cause.cpu().numpy() * (age <= plan.last_times),
-    }
-    followed = plan.times <= np.maximum(age, first)[plan.subject_of_visit]
-    return replace(plan, events=pd.DataFrame(events, index=plan.ids)).keep_visits(followed)
-
-
-def add_measurements(
-    blueprint: Blueprint,
-    population: Population,
-    plan: Data,
-    effects: np.ndarray,
+    effects: pd.DataFrame | None,
     pace: np.ndarray,
+    dropout: float,
     missing: float,
-    random: np.random.Generator,
-) -> Data:
-    """Declared outcomes stay within their limits, as real ones do. Every subject keeps at least one value."""
-    like, subject, size = population.lines, plan.subject_of_visit, len(blueprint.outcomes)
-    ages = plan.times + ((pace - 1)[subject] * (plan.times - plan.first_times[subject]))
+) -> Simulation:
+    """Fill a `plan` of visits. Subjects have the given `effects` or drawn ones, and clocks that run at `pace`."""
+    blueprint, density = result.blueprint, result.density(device)
+    drawn, cluster = density.effects.draw(subjects_of(blueprint.cohort(plan), device, torch.float64), random)
+    plan = drop_out(plan, dropout, random)
+    lines = _personal_lines(density, drawn, random)
+    if effects is not None:
+        given, leading = individuals_in(effects, blueprint)[1], density.effects.law.source_rows.stop
+        drawn[0, :leading, 0] = drawn.new_tensor(given.effects[:, :leading].T)
+        for kind, k in (place for column, place in line_columns(blueprint).items() if column in effects):
+            lines[kind, 0, k, 0, 0] = drawn.new_tensor(given.lines[:, kind, k])
+    if density.clocked and not (drawn[:, XI].abs() < 100).all():
+        raise InputError("Some subjects would have a speed beyond e^±100. Check xi_mean and xi_std.")
+
+    visits = _visits(blueprint, plan, pace, device)
+    z = density.effects_of(drawn, visits.when.take(torch.from_numpy(plan.starts[:-1]).to(device)).subjects)
+    for factor in density.measurements:
+        if sampled := factor.chain.find(PersonalLine):
+            z[:, sampled.rows] = sampled.standard(factor.values, _line_of(factor, lines))
+    owner = torch.from_numpy(plan.subject_of_visit).to(device)
+    scaled = torch.cat([_measurements(factor, z, lines, visits, owner, random) for factor in density.measurements])
     declared = [name for name, outcome in blueprint.outcomes.items() if outcome.declared]
-    values, visits_per_pass = np.empty((plan.n_visits, size)), max(CELLS_PER_PASS[like.device.type] // size, 1)
-    for first in range(0, plan.n_visits, visits_per_pass):
-        rows = slice(first, first + visits_per_pass)
-        links = population.links(like.new_tensor(effects[subject[rows]])[..., None], like.new_tensor(ages[rows]))
-        uniform = torch.from_numpy(random.uniform(1e-16, 1, links.shape)).to(like)
-        values[rows] = blueprint.own_units(population.measurements(links, uniform)[..., 0].cpu().numpy(), declared)
-    levelled = [name in blueprint.top_levels and blueprint.laws[name] == "ordinal" for name in blueprint.outcomes]
+    values = blueprint.own_units(scaled.T.cpu().numpy(), declared)  # they stay within their limits, as real ones do
+    levelled = [
+        name in blueprint.top_levels and blueprint.outcomes[name].limits[0] % 1 == 0 for name in blueprint.outcomes
+    ]
     values[:, levelled] = values[:, levelled].round(9)
-    data = replace(plan, values=values, outcomes=blueprint.outcomes)
+    data = _with_losses(replace(plan, values=values, outcomes=blueprint.outcomes), missing, blueprint, random)
+    if density.events:
+        data = _with_events(blueprint, density, data, z, pace, random)
+    data = data.keep_visits(~np.isnan(data.values).all(1)) if missing else data
+
+    truth = Individuals(drawn[0, :, 0].T.cpu().numpy(), lines[:, 0, :, 0, 0].movedim(-1, 0).cpu().numpy())
+    table = effects_table(result, plan, truth)
+    return Simulation(
+        data, table.assign(cluster=cluster.cpu().numpy()) if blueprint.n_clusters > 1 and effects is None else table
+    )
+
+
+def _visits(blueprint: Blueprint, plan: Data, pace: np.ndarray, device: torch.device) -> Visits:
+    cohort, owner = blueprint.cohort(plan), torch.from_numpy(plan.subject_of_visit).to(device)
+    subjects = subjects_of(cohort, device, torch.float64).map(lambda each: each[..., owner])
+    like = subjects.anchor
+    when = When(
+        subjects,
+        like.new_tensor(plan.times)[None, None] - like,
+        like.new_tensor(cohort.visit_covariates.T)[:, None, None],
+    )
+    if plan.outcomes:
+        latest = pd.DataFrame(cohort.values).groupby(plan.subject_of_visit).ffill().to_numpy()
+        when = when._replace(latest=like.new_tensor(latest.T)[:, None, None])
+    return Visits(when if (pace == 1).all() else when.slowed(like.new_tensor(pace)[owner][None, None]), plan.starts)
+
+
+def _personal_lines(density: JointDensity, drawn: Tensor, random: np.random.Generator) -> Tensor:
+    """Every subject's personal levels and slopes, (2, 1, K, 1, 1, N)."""
+    count = drawn.shape[-1]
+    lines = drawn.new_zeros(2, 1, density.measurements[-1].chain.outcomes.stop, 1, 1, count)
+    for factor in density.measurements:
+        chain, line = factor.chain, {}
+        if sampled := chain.find(PersonalLine):
+            line = sampled.line(factor.values, drawn)
+        elif chain.deviations:
+            normals = random.standard_normal((1, 2, factor.packing.shape[0], 1, 1, count))
+            line = chain.deviations.line(factor.values, drawn.new_tensor(normals))
+        for kind, each in line.items():
+            lines[(LEVEL, SLOPE).index(kind), :, chain.outcomes] = each
+    return lines
+
+
+def _line_of(factor: Measurements, lines: Tensor) -> dict[str, Tensor]:
+    return dict(zip((LEVEL, SLOPE), lines[:, :, factor.chain.outcomes], strict=True))
+
+
+def _measurements(
+    factor: Measurements, z: Tensor, lines: Tensor, visits: Visits, owner: Tensor, random: np.random.Generator
+) -> Tensor:
+    """(K, V) on the model's scale."""
+    chain, values, size = factor.chain, factor.values, factor.packing.shape[0]
+    serial = _serial_process(factor, visits, random) if chain.deviations and SERIAL in chain.deviations.kinds else None
+    pieces, per_pass = [], max(CELLS_PER_PASS[z.device.type] // size, 1)
+    for rows in (slice(first, first + per_pass) for first in range(0, len(owner), per_pass)):
+        when, whose = visits.when.take(rows), owner[rows]
+        signal = chain.signal(values, z[..., whose], when)
+        if chain.deviations and not chain.find(PersonalLine):
+            signal = chain.deviations.added(signal, _line_of(factor, lines[..., whose]), when)
+        if serial is not None:
+            signal = signal + serial[:, None, None, rows]
+        uniform = z.new_tensor(random.uniform(1e-16, 1, (len(whose), size)).T)[None, :, None, None]
+        pieces.append(chain.restored(values, chain.law.quantile(uniform, signal, **chain.law.own(values)))[0, :, 0, 0])
+    return torch.cat(pieces, 1)
+
+
+def _serial_process(factor: Measurements, visits: Visits, random: np.random.Generator) -> Tensor:
+    """(K, V). After a wait, the share φ = exp(−wait / range) of a value is kept, and the rest is drawn afresh."""
+    std, memory = (factor.values[name][0, :, 0, 0] for name in ("serial_std", "serial_range"))
+    times, counts = visits.when.elapsed[0, 0], np.diff(visits.starts)
+    process = std * std.new_tensor(random.standard_normal((len(std), len(times))))
+    for rank in range(1, counts.max()):
+        at = torch.from_numpy(visits.starts[:-1][counts > rank] + rank).to(times.device)
+        kept = ((times[at - 1] - times[at]) / memory).exp()
+        process[:, at] = kept * process[:, at - 1] + (1 - kept.square()).sqrt() * process[:, at]
+    return process
+
+
+def _with_losses(data: Data, missing: float, blueprint: Blueprint, random: np.random.Generator) -> Data:
+    """Each value is lost with this chance. The first visit is spared if a subject would be left with nothing."""
     if not missing:
         return data
-    lost = (random.random(values.shape) < missing)[:, blueprint.user_order]
-    unseen = np.logical_and.reduceat(lost.all(1), plan.starts[:-1])
-    lost[plan.starts[:-1][unseen]] = False
-    values[lost] = np.nan
-    return data.keep_visits(~lost.all(1))
+    lost = (random.random(data.values.shape) < missing)[:, blueprint.user_order]
+    first = data.starts[:-1]
+    needed = lost[first].all(1) if blueprint.n_events else np.logical_and.reduceat(lost.all(1), first)
+    lost[first[needed]] = False
+    return replace(data, values=np.where(lost, np.nan, data.values))
+
+
+def _with_events(
+    blueprint: Blueprint, density: JointDensity, data: Data, z: Tensor, pace: np.ndarray, random: np.random.Generator
+) -> Data:
+    """Events end follow-up, and are censored at the last planned visit. The first visit always takes place."""
+    assert density.events
+    hazard = density.events.hazard
+    plan = data if hazard.follows_measurements else replace(data, values=data.values[:, :0], outcomes={})
+    visits, first = _visits(blueprint, plan, pace, z.device), data.first_times
+    exponential = z.new_tensor(random.exponential(size=(data.n_subjects, blueprint.n_events)).T)
+    time, cause = hazard.first_event(density.events.values, z, visits, blueprint.delayed_entry, exponential).min(0)
+    age = time.cpu().numpy() + visits.when.subjects.anchor[0].cpu().numpy()[data.starts[:-1]]
+    events = {
+        "EVENT_TIME": np.minimum(age, data.last_times),
+        "EVENT_BOOL": (cause.cpu().numpy() + 1) * (age <= data.last_times),
+    }
+    followed = data.times <= np.maximum(age, first)[data.subject_of_visit]
+    return replace(data, events=pd.DataFrame(events, index=data.ids)).keep_visits(followed)

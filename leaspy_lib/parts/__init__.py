@@ -1,8 +1,9 @@
-"""The parts that a model is composed of: a curve, noise laws, a law of the random effects, and events.
+"""The parts that a model is composed of, over one dictionary of named parameters.
 
-Tensors share these axes: R runs (rival parameter values, evaluated together), K outcomes, J visits, S sources,
-D = S + 2 effects, M draws, N subjects. Subjects come last, so that every operation vectorises over them.
+    clock → curve and trend → transform → deviations and noise        beside it: the law of the effects, and the hazard
 
-A subject's effects are z = (ξ, u, s), shaped (R, D, M, N). The stage u = e^ξ (anchor − τ) is the latent time at
-the mean visit age. It stands in for τ because visits pin it down whatever ξ is, so the posterior is nearly normal.
+Tensors share these axes: R runs (rival parameter values, evaluated together), K outcomes, J visits, D effects, M draws
+and N subjects. Effects are (R, D, M, N) and cells are (R, K, J, M, N). A part meets each parameter as
+(R, rows, columns, 1, 1), so one number for each outcome broadcasts with the cells. Parts only broadcast over the last
+two axes: autograd widens parameters along them, and predictions put other things there.
 """

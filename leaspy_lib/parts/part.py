@@ -1,71 +1,82 @@
-"""What the engine asks of a part: one factor of the joint density of a subject's data and effects."""
+"""A piece of a model, which owns its parameters."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.parts.blocks import Block
+from leaspy_lib.parts.clock import When
+from leaspy_lib.parts.cohort import ScaledCohort
+from leaspy_lib.parts.parameter import Parameter, Values
 
 
-class Score(NamedTuple):
-    """A log density and its exact first derivatives, for every draw."""
+class Glance(NamedTuple):
+    """What can be read off a cohort before any fit."""
 
-    log_density: Tensor  # (R, M, N)
-    by_effect: Tensor  # (R, D, M, N)
-    by_table: Tensor  # (R, G, W, M, N)
-
-
-class Curvature(NamedTuple):
-    """The gradient at one point per subject, and a positive (Gauss–Newton) stand-in for minus the Hessian.
-
-    It only shapes proposals and steps: a rough one costs time, never correctness.
-    """
-
-    by_effect: Tensor  # (R, D, N)
-    precision: Tensor  # (R, D, D, N)
-    cross: Tensor | None = None  # (R, G, W, D, N) between the table and the effects
-    own: Tensor | None = None  # (R, G, W, W) within each row of the table, summed over subjects
+    cohort: ScaledCohort
+    onsets: np.ndarray  # (N,) a rough τ
+    noise: np.ndarray  # (K,) the rough size of the noise
 
 
-@dataclass(frozen=True)
-class Part(ABC):
-    """Its parameters are a float64 table (R, G, W), whose G rows enter separate terms of the log density."""
+class Part:
+    """Only `parameters` is usually needed. The other methods take the model's values, and return what they change."""
 
-    table: Tensor
+    def parameters(self) -> list[Parameter]:
+        return []
+
+    def guess(self, values: Values, glance: Glance) -> Values:
+        """Better starts than the declared ones."""
+        return {}
+
+    def constrained(self, values: Values) -> Values:
+        """What a constraint that involves several parameters makes of them."""
+        return {}
+
+    def idle(self, values: Values) -> list[tuple[str, Tensor]]:
+        """Moves (R, count, rows, columns) of a parameter's free numbers that change no likelihood."""
+        return []
+
+    def recentred(self, values: Values, xi: Tensor, sources: Tensor) -> Values:
+        """What keeps the model the same when `xi` (R, 1, 1) and `sources` (R, 1, S) are taken off all effects."""
+        return {}
+
+    def reported(self) -> list[Parameter]:
+        """What users see, if that is not what is estimated. `report` and `adopt` then convert."""
+        return self.parameters()
+
+    def report(self, values: Values) -> Values:
+        return {}
+
+    def adopt(self, values: Values) -> Values:
+        """From the reported values, and what the parts before this one have adopted."""
+        return {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters()]
+
+    def own(self, values: Values) -> Values:
+        return {name: values[name] for name in self.names}
+
+
+class Stage(Part, ABC):
+    """A step on the way from a subject's effects to the expected value of an outcome."""
 
     @abstractmethod
-    def log_density(self, z: Tensor, block: Block) -> Tensor:
-        """(R, M, N)."""
-
-    @abstractmethod
-    def score(self, z: Tensor, block: Block) -> Score: ...
-
-    @abstractmethod
-    def curvature(self, z: Tensor, block: Block, with_table: bool) -> Curvature:
-        """At a single draw, M = 1."""
+    def apply(self, signal: Tensor, values: Values, z: Tensor, when: When) -> Tensor:
+        """The cells' signal after this step. The first step gets zero."""
 
 
-def curvature_of_rows(gradient: Tensor, by_effect: Tensor, by_table: Tensor | None) -> Curvature:
-    """JᵀJ, when each row of the table has one residual with Jacobians (R, G, D, N) and (R, G, W, N)."""
-    precision = (by_effect[:, :, :, None] * by_effect[:, :, None]).sum(1)
-    if by_table is None:
-        return Curvature(gradient, precision)
-    return Curvature(gradient, precision, by_table[:, :, :, None] * by_effect[:, :, None], by_table @ by_table.mT)
+@cache
+@torch.inference_mode(False)  # so that autograd may use it
+def constant(numbers: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Nested tuples as a tensor, copied to the device only once."""
+    return torch.tensor(numbers, dtype=dtype, device=device)
 
 
-def combine(weights: Tensor, rows: Tensor) -> Tensor:
-    """Linear combinations (R, A, B) of the rows of (R, B, M, N)."""
-    return torch.bmm(weights, rows.flatten(2)).unflatten(2, rows.shape[2:])
-
-
-def outer_sums(left: Tensor, right: Tensor) -> Tensor:
-    """Each subject's sum over draws of outer products: (…, A, B, N) from (…, A, M, N) and (…, B, M, N)."""
-    return torch.stack([(left * row).sum(-2) for row in right.split(1, -3)], -2)
-
-
-def block_diagonal(blocks: Tensor) -> Tensor:
-    """From (…, G, W, W) to (…, G W, G W)."""
-    return blocks.movedim(-3, -1).diag_embed(dim1=-4, dim2=-2).flatten(-2).flatten(-3, -2)
+def along_columns(numbers: Any, like: Tensor) -> Tensor:
+    """Nested tuples as a tensor whose last axis lines up with a parameter's columns."""
+    return constant(numbers, like.dtype, like.device)[..., None, None]

@@ -1,107 +1,148 @@
-"""Which parts a model has, before any parameter value is known."""
+"""Which parts a model has, and so which parameters, before any value is known."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from leaspy_lib.parts.effects import effects_law
-from leaspy_lib.parts.events import Weibull
-from leaspy_lib.parts.geometry import Curve
-from leaspy_lib.parts.noise import Noise
-from leaspy_lib.parts.observations import Observations
-from leaspy_lib.parts.population import Population
-
-EVENT_MARGIN = 0.15  # in units of the time scale
-
-
-class NoiseGroup(NamedTuple):
-    law: Noise
-    outcomes: slice
-    shared: bool  # one set of noise parameters for the whole group
+from leaspy_lib.parts import line_kernel
+from leaspy_lib.parts.chain import Chain, Measurements
+from leaspy_lib.parts.curves.line import Line
+from leaspy_lib.parts.effects import kernel as effects_kernel
+from leaspy_lib.parts.effects.density import Effects
+from leaspy_lib.parts.effects.law import EffectsLaw
+from leaspy_lib.parts.hazards.hazard import Events, Hazard
+from leaspy_lib.parts.hazards.kernel import WeibullEvents
+from leaspy_lib.parts.hazards.latent import LatentWeibull
+from leaspy_lib.parts.joint_density import JointDensity
+from leaspy_lib.parts.packing import Packing
+from leaspy_lib.parts.parameter import CLUSTER, SOURCE, Axis, Parameter, Values
+from leaspy_lib.parts.part import Part
 
 
-class Tables(NamedTuple):
-    """Every parameter of R runs. The parts' docstrings say what the columns are."""
-
-    lines: Tensor  # (R, K, D)
-    effects: Tensor  # (R, C, D, 2 + X)
-    log_weights: Tensor  # (R, C)
-    events: Tensor  # (R, L, D + X)
-    noise: list[Tensor]  # (R, K of the group, Q) for each group
-
-    @classmethod
-    def of(cls, population: Population) -> "Tables":
-        lines, effects = population.lines, population.effects
-        no_events = lines.new_zeros(len(lines), 0, lines.shape[2] + effects.tables.shape[3] - 2)
-        noise = [part.table[..., lines.shape[2] :] for part in population.observations]
-        events = population.events.table if population.events else no_events
-        return cls(lines, effects.tables, effects.log_weights, events, noise)
-
-    def all(self) -> list[Tensor]:
-        return [*self[:4], *self.noise]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Structure:
-    curve: Curve
-    shared_speed: bool
-    groups: tuple[NoiseGroup, ...]
-    n_sources: int
-    n_clusters: int
-    n_events: int
-    on_effects: np.ndarray  # (D, X) which covariate may shift which effect
-    on_hazard: np.ndarray  # (X,)
-    time_scale: float  # the spread of ages, so that nothing depends on the unit of time
+    outcomes: Axis
+    spreads: np.ndarray  # (K,) of the outcomes' values; 1 for those with levels
+    chains: tuple[Chain, ...]
+    effects: EffectsLaw
+    hazard: Hazard | None
+    in_intervals: bool  # whether some events are known only to lie in an interval
+    time_scale: float
+    simpler: "Structure | None"  # the model whose fit a fit of this one starts from
 
-    @property
-    def n_outcomes(self) -> int:
-        return self.groups[-1].outcomes.stop
+    @cached_property
+    def parts(self) -> list[Part]:
+        each = [self.effects, *(part for chain in self.chains for part in chain.parts), self.hazard]
+        return list({id(part): part for part in each if part is not None}.values())
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        return self._declared("parameters")
+
+    @cached_property
+    def reported(self) -> dict[str, Parameter]:
+        return self._declared("reported")
+
+    @cached_property
+    def line(self) -> Line | None:
+        return self.chains[0].find(Line)
 
     @property
     def n_effects(self) -> int:
-        return self.n_sources + 2
+        return self.effects.size
 
-    @property
+    @cached_property
     def n_parameters(self) -> int:
-        """Free parameters, once orthogonality, rotations of the sources and centring are taken out."""
-        outcomes, sources = self.n_outcomes, self.n_sources
-        lines = (
-            (1 if self.shared_speed else outcomes) + outcomes + (outcomes - 1) * sources - sources * (sources - 1) // 2
-        )
-        noise = sum(law.width * (1 if shared else rows.stop - rows.start) for law, rows, shared in self.groups)
-        effects = 3 + (self.n_clusters - 1) * (sources + 5) + self.on_effects.sum()
-        return int(lines + noise + effects + self.n_events * (2 + sources + self.on_hazard.sum()))
+        """The free numbers, less the directions that change nothing."""
+        free = sum(np.count_nonzero(np.unique(each.numbering())) for each in self.parameters.values())
+        return int(free - sum(moves.shape[1] for part in self.parts for _, moves in part.idle(self.first_values())))
 
     @property
     def patience(self) -> int:
         """How many times longer than usual a fit must be watched. Uncertain memberships make it creep along ridges."""
-        return 3 if self.n_clusters > 1 else 1
+        return 3 if self.effects.n_clusters > 1 else 1
 
-    @property
-    def single_cluster(self) -> "Structure":
-        return replace(self, n_clusters=1)
+    def first_values(self, runs: int = 1) -> Values:
+        return {name: each.first_value.expand(runs, -1, -1) for name, each in self.parameters.items()}
 
-    def population(self, tables: Tables) -> Population:
-        observations = tuple(
-            Observations(torch.cat([tables.lines[:, rows], noise], 2), law, rows)
-            for (law, rows, _), noise in zip(self.groups, tables.noise, strict=True)
+    def density(self, values: Values) -> JointDensity:
+        cells = {name: value[..., None, None] for name, value in values.items()}
+        *of_chains, of_effects, of_events = self.packings
+        measurements = tuple(
+            kind(packing.select(cells), packing, chain)
+            for chain, packing, kind in zip(self.chains, of_chains, self._kinds_of_measurements, strict=True)
         )
-        events = Weibull(tables.events, EVENT_MARGIN * self.time_scale) if self.n_events else None
-        return Population(observations, effects_law(tables.effects, tables.log_weights), events)
+        law = effects_kernel.IndependentEffects if effects_kernel.suits(self.effects) else Effects
+        events = None
+        if self.hazard:
+            events = (WeibullEvents if of_events.rows else Events)(of_events.select(cells), of_events, self.hazard)  # type: ignore[arg-type]
+        return JointDensity(measurements, law(of_effects.select(cells), of_effects, self.effects), events)
 
-    def zeros(self, runs: int = 1) -> Tables:
-        size, width = self.n_effects, len(self.on_hazard)
-        shapes = [
-            (self.n_outcomes, size),
-            (self.n_clusters, size, 2 + width),
-            (self.n_clusters,),
-            (self.n_events, size + width),
+    @cached_property
+    def packings(self) -> list[Packing]:
+        """For each chain, the effects and the events."""
+        hazard = self.hazard
+        by_cause = isinstance(hazard, LatentWeibull) and hazard.uses == hazard.names and not self.in_intervals
+        return [
+            *(self._packing(chain.names, chain.outcomes) for chain in self.chains),
+            self._packing(self.effects.names, None),
+            self._packing(hazard.uses if hazard else [], slice(0, hazard.causes.size) if hazard and by_cause else None),
         ]
-        shapes += [(rows.stop - rows.start, law.width) for law, rows, _ in self.groups]
-        lines, effects, log_weights, events, *noise = (
-            torch.zeros(runs, *shape, dtype=torch.float64) for shape in shapes
-        )
-        return Tables(lines, effects, log_weights, events, noise)
+
+    def report(self, values: Values) -> Values:
+        """What users see."""
+        converted = values | {name: value for part in self.parts for name, value in part.report(values).items()}
+        return {name: converted[name] for name in self.reported}
+
+    def adopt(self, reported: Values) -> Values:
+        """The inverse of `report`."""
+        values = {name: each.neutral for name, each in self.parameters.items()} | reported
+        for part in self.parts:
+            values |= part.adopt(values)
+        return {name: values[name] for name in self.parameters}
+
+    def canonical(self, values: Values) -> Values:
+        """The same model with its sources on their principal axes, and its clusters in order."""
+        values = dict(values)
+        if self.line and self.effects.sources.size:
+            rotation = self.line.principal_axes(values)
+            for name, each in self.parameters.items():
+                if each.columns.kind == SOURCE:
+                    values[name] = values[name] @ rotation
+                if each.rows.kind == SOURCE:
+                    values[name] = rotation.mT @ values[name]
+        if self.effects.n_clusters > 1:
+            order = self.effects.cluster_order(values)[..., None]
+            values |= {
+                name: values[name].take_along_dim(order, 1)
+                for name, each in self.parameters.items()
+                if each.rows.kind == CLUSTER
+            }
+            values |= self.effects.reordered(values)
+        return values
+
+    def centred(self, values: Values) -> Values:
+        """The same model with ξ and the sources averaging zero, as every fit has them."""
+        if not self.line:
+            return values
+        averages = self.effects.averages(values)
+        xi, sources = averages["xi_mean"], averages.get("sources_mean", torch.zeros_like(values["loadings"][:, :1]))
+        changes = [self.effects.centred(values), *(part.recentred(values, xi, sources) for part in self.parts)]
+        return values | {name: value for change in changes for name, value in change.items()}
+
+    @cached_property
+    def _kinds_of_measurements(self) -> list[type[Measurements]]:
+        return [line_kernel.LineMeasurements if line_kernel.suits(chain) else Measurements for chain in self.chains]
+
+    def _packing(self, names: list[str], rows: slice | None) -> Packing:
+        return Packing([self.parameters[name] for name in names], rows)
+
+    def _declared(self, which: str) -> dict[str, Parameter]:
+        declared = {each.name: each for each in getattr(self.effects, which)()}
+        for chain in self.chains:
+            for each in (each for part in chain.parts for each in getattr(part, which)()):
+                placed = each.of_outcomes(self.outcomes, chain.outcomes, self.spreads[chain.outcomes, None])
+                declared[each.name] = declared[each.name].merged(placed) if each.name in declared else placed
+        return declared | {each.name: each for each in (getattr(self.hazard, which)() if self.hazard else ())}

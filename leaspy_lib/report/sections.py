@@ -96,7 +96,7 @@ def parameters(model: Model) -> Iterator[Item]:
     if isinstance(model, ProgressionModel) and (covariates := model.blueprint.covariates):
         values = (f"{each.name} = {each.levels[0] if each.levels else format(each.centre, 'g')}" for each in covariates)
         yield f"The parameters, and the average course, describe a subject with {', '.join(values)}."
-    yield tables.parameters(model.summary())  # type: ignore[attr-defined]
+    yield tables.parameters(model.summary(), model.meanings())
     yield tables.settings(model)
 
 

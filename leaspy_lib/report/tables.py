@@ -12,27 +12,6 @@ from leaspy_lib.models.base import Model
 from leaspy_lib.report.plots.results import METHODS
 
 MAX_CATEGORIES = 10
-MEANINGS = {
-    "tau_mean": "Mean reference age",
-    "tau_std": "Spread of reference ages",
-    "xi_mean": "Mean log speed of the cluster",
-    "xi_std": "Spread of log speeds",
-    "sources_mean": "Mean of a source in a cluster",
-    "probs": "Share of the cluster",
-    "g": "Value at the reference age: 1 / (1 + g), or g if linear",
-    "v0": "Rate of change at the reference age",
-    "mixing_matrix": "Shift of an outcome by a source",
-    "noise_std": "Scale of measurement noise",
-    "noise_df": "Degrees of freedom of the noise",
-    "delays": "Delay of a level after the first",
-    "nu": "Weibull scale of the event, in disease time",
-    "rho": "Weibull shape of the event",
-    "zeta": "Log hazard ratio of a source for an event",
-    "years_earlier": "How much earlier, per unit of the covariate",
-    "times_faster": "Factor on speed, per unit of the covariate",
-    "source_shift": "Shift of a source, per unit of the covariate",
-    "hazard_ratio": "Factor on hazard, per unit of the covariate",
-}
 FIT_METRICS = (
     ("log_likelihood", "Log-likelihood", 1),
     ("aic", "AIC", 1),
@@ -115,11 +94,10 @@ def settings(model: Model) -> Table:
     return Table("The model and its fit.", pd.DataFrame(rows, columns=["", "Value"]), 2)
 
 
-def parameters(summary: pd.DataFrame) -> Table:
-    kinds = summary.index.str.split("[").str[0]
+def parameters(summary: pd.DataFrame, meanings: pd.Series) -> Table:
     cells = {
         "Parameter": summary.index,
-        "Meaning": np.where(kinds.duplicated(), "", [MEANINGS.get(kind, "") for kind in kinds]),
+        "Meaning": meanings.mask(meanings.duplicated(), "").to_numpy(),
         "Estimate": [number(value, 4) for value in summary["estimate"]],
     }
     caption = "Estimates on the model's scale, where an outcome's best value is 0 and its worst is 1."

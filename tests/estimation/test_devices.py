@@ -6,7 +6,6 @@ from benchmarks.truths import CASES, truth
 from leaspy_lib import InputError
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.step import Pace, init, step, warmed
-from leaspy_lib.models.parameters import tabled
 from leaspy_lib.models.settings import choose_device
 from leaspy_lib.parts.blocks import pack
 
@@ -16,8 +15,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 def ready(case, device):
     true = truth(case)
     cohort = true.blueprint.cohort(true.simulate(30, seed=0).data)
-    theta = Space(true.blueprint.structure, cohort, torch.device("cpu")).theta(tabled(true.blueprint, true.parameters))
-    return Space(true.blueprint.structure, cohort, device), theta.to(device), list(pack(cohort, device, torch.float32))
+    theta = Space(true.blueprint.structure, torch.device("cpu")).theta(true.result.values)
+    return Space(true.blueprint.structure, device), theta.to(device), list(pack(cohort, device, torch.float32))
 
 
 @pytest.mark.parametrize("case", ["student", "everything"])

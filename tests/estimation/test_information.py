@@ -5,8 +5,8 @@ from scipy import stats
 
 from benchmarks.truths import Case, truth
 from leaspy_lib import VisitDesign
-from leaspy_lib.estimation.appraisal import appraise
-from leaspy_lib.estimation.posterior import proposal, weigh
+from leaspy_lib.estimation.inference.evidence import gather_evidence
+from leaspy_lib.estimation.inference.posterior import proposal, weigh
 from leaspy_lib.estimation.sampler import shifted
 from leaspy_lib.models import JointModel, LinearModel, LogisticModel
 from leaspy_lib.parts.blocks import pack
@@ -16,7 +16,7 @@ from leaspy_lib.parts.blocks import pack
 def test_it_is_the_curvature_of_the_likelihood(case):
     """Along its own weakest, middle and strongest directions, by differences of the likelihood itself."""
     true = truth(case)
-    training = true.clone().fit(true.simulate(400, seed=0).data)._training
+    training = true.clone().fit(true.simulate(400, seed=0).data).result.record
     space, theta = training.fit.space, training.fit.window.theta
     (block,) = pack(training.cohort, theta.device, torch.float64)
     shift = torch.rand(
@@ -24,10 +24,10 @@ def test_it_is_the_curvature_of_the_likelihood(case):
     )
 
     def log_likelihood(point):
-        population = space.population(point)
-        return weigh(population, block, proposal(population, block), shifted(shift, 1021))[1].sum()
+        density = space.density(point)
+        return weigh(density, block, proposal(density, block), shifted(shift, 1021))[1].sum()
 
-    strengths, axes = torch.linalg.eigh(appraise(space, theta, training.cohort, seed=0).information)
+    strengths, axes = torch.linalg.eigh(gather_evidence(space, theta, training.cohort, seed=0).information)
     weakest, top = space.size - space.structure.n_parameters, log_likelihood(theta)
     for index in (weakest + 2, space.size // 2, -1):
         move = 0.5 * axes[:, index] / strengths[index].sqrt() * space.steps

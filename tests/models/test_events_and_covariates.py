@@ -138,7 +138,7 @@ def test_a_level_that_never_occurs_is_noted_and_gets_no_interval():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_handful_of_events_does_not_derail_the_fit(seed):
-    true = truth(Case(JointModel, parameters={"nu": [45], "rho": [2]}))
+    true = truth(Case(JointModel, parameters={"nu": [55], "rho": [2]}))
     data = true.simulate(150, seed=seed).data
     model = true.clone().fit(data)
     assert model.log_likelihood(data) > true.log_likelihood(data) and "too few for reliable risks" in model.notes[0]

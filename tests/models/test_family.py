@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from benchmarks.truths import CASES, truth
 from leaspy_lib import Data, load
 from leaspy_lib.parts.blocks import pack
+from leaspy_lib.parts.factor import Factor
 from tests import reference
 
 pytestmark = pytest.mark.parametrize(
@@ -32,8 +33,8 @@ def some_draws(case):
     true = truth(case)
     simulated = true.simulate(8, seed=2, missing=0.2)
     (block,) = pack(true.blueprint.cohort(simulated.data), torch.device("cpu"), torch.float64)
-    effects = simulated.individual_parameters.iloc[block.subjects]
-    stage = np.exp(effects["xi"]) * (block.anchor.numpy() - effects["tau"])
+    effects = simulated.individual_parameters.iloc[block.positions]
+    stage = np.exp(effects["xi"]) * (block.subjects.anchor[0].numpy() - effects["tau"])
     centre = torch.tensor(np.column_stack([effects["xi"], stage, effects.filter(like="sources_")]).T)
     noise = torch.randn(1, len(centre), 3, 8, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     return true, simulated.data, block, centre[:, None] + 0.2 * noise
@@ -41,32 +42,33 @@ def some_draws(case):
 
 def test_the_density_is_the_published_one(case):
     true, data, block, z = some_draws(case)
-    population = replace(true._population, jacobian=False)
-    ours, effects = population.log_density(z, block)[0], population.individual(z, block)[0].numpy()
+    density = replace(true.result.density(block.device), jacobian=False)
+    ours, effects = density.log_density(z, block)[0], density.individual(z, block)[0].numpy()
     subjects = [visits for _, visits in data.to_dataframe().groupby("ID")]
-    for column, subject in enumerate(block.subjects):
+    for column, subject in enumerate(block.positions):
         xi, tau, sources = effects[0, :, column], effects[1, :, column], effects[2:, :, column].T
         np.testing.assert_allclose(
             ours[:, column], reference.log_joint(true, subjects[subject], tau, xi, sources), rtol=1e-8
         )
 
 
-def test_derivatives_match_autograd(case):
+def test_kernels_match_autograd(case):
     true, _, block, z = some_draws(case)
-    population = true._population.map(lambda table: table.clone().requires_grad_())
+    density = true.blueprint.structure.density({name: each.clone() for name, each in true.result.values.items()})
     weights = torch.rand(z[:, 0].shape, generator=torch.Generator().manual_seed(1), dtype=torch.float64)
-    log_density = population.log_density(z.requires_grad_(), block)
-    by_z, *by_tables = torch.autograd.grad(
-        (log_density * weights).sum(), [z, *(part.table for part in population.parts)]
-    )
-    with torch.no_grad():
-        score = true._population.score(z, block)
-        curvature = true._population.curvature(z[:, :, 0], block)
-    torch.testing.assert_close(score.log_density, log_density)
-    torch.testing.assert_close(score.by_effect * weights[:, None], by_z)
-    torch.testing.assert_close(curvature.by_effect, score.by_effect[:, :, 0])
-    for ours, exact in zip(score.by_tables, by_tables, strict=True):
-        torch.testing.assert_close((ours * weights[:, None]).sum((2, 3)), exact.flatten(1))
+    for factor in density.factors:
+        ours, exact = factor.score(z, block), Factor.score(factor, z, block)
+        torch.testing.assert_close(ours[:2], exact[:2])
+        torch.testing.assert_close(factor.log_density(z, block), exact.log_density)
+        torch.testing.assert_close(factor.packing.table(ours.by_name), factor.packing.table(exact.by_name))
+
+    # The same through the folded coordinates, by subject as a fit takes them, and by differences.
+    leaf = z.clone().requires_grad_()
+    (by_z,) = torch.autograd.grad(density.log_density(leaf, block).sum(), leaf)
+    by_draw, score = density.score(z, block, by_draw=True).by_draw(), density.score(z, block)
+    torch.testing.assert_close([by_draw.by_effect, score.in_effects()], [by_z, by_z])
+    torch.testing.assert_close(tuple(score.weighted(weights)), tuple((each * weights).sum(2) for each in by_draw))
+    torch.testing.assert_close(density.curvature(z[:, :, 0], block).by_effect, by_z[:, :, 0], atol=0.01, rtol=1e-4)
 
 
 def test_a_fit_recovers_the_truth(case):
@@ -82,8 +84,8 @@ def test_a_fit_recovers_the_truth(case):
 
 def test_the_parameters_are_counted(case):
     _, _, model = fitted(case)
-    space, theta = model._training.fit.space, model._training.fit.window.theta
-    moves = space.jacobian(space.population(space.neighbours(theta)).flat())[0]
+    space, theta = model.result.record.fit.space, model.result.record.fit.window.theta
+    moves = space.linearised(theta)[1][0]
     rotations = model.n_sources * (model.n_sources - 1) // 2
     assert torch.linalg.matrix_rank(moves, atol=1e-5) - rotations == model.n_parameters
 

@@ -115,8 +115,8 @@ def test_what_leaspy_cannot_express_is_refused(name, tmp_path):
         (b"\x80\x04cos\nsystem\n.", "damaged"),
         (b"[" * 100_000, "damaged"),
         (b"{}", "neither leaspy-flow nor Leaspy"),
-        (b'{"format": "leaspy-flow", "version": 2}', "Upgrade leaspy-flow"),
-        (b'{"format": "leaspy-flow", "version": 1, "kind": "os.system", "settings": {}}', "Unknown kind"),
+        (b'{"format": "leaspy-flow", "version": 3}', "Upgrade leaspy-flow"),
+        (b'{"format": "leaspy-flow", "version": 2, "kind": "os.system", "settings": {}}', "Unknown kind"),
     ],
     ids=["empty", "pickle", "nested", "other", "newer", "kind"],
 )

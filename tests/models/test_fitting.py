@@ -58,9 +58,9 @@ def test_iterations_are_run_as_asked_and_too_few_are_not_called_converged(data):
 
 
 def test_the_sources_do_not_turn_during_a_long_average(data):
-    training = LogisticModel().fit(data, n_iter=300)._training
-    lines = training.fit.space.population(training.fit.trace.theta[[50, -1]]).lines
-    left, _, right = torch.linalg.svd(lines[0, :, 1:-1].T @ lines[1, :, 1:-1])
+    training = LogisticModel().fit(data, n_iter=300).result.record
+    early, late = training.fit.space.values(training.fit.trace.theta[[50, -1]])["loadings"]
+    left, _, right = torch.linalg.svd(early.T @ late)
     assert (left @ right)[0, 1].abs() < 0.01
 
 

@@ -1,0 +1,1 @@
+"""What follows from given parameters: posteriors, the likelihood and the information."""

@@ -1,0 +1,55 @@
+"""Choosing where to go on from: rival starts are iterated together, and the best one wins."""
+
+from collections.abc import Callable
+from operator import itemgetter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leaspy_lib.estimation.inference.posterior import weigh
+from leaspy_lib.estimation.modes import climb
+from leaspy_lib.estimation.sampler import Proposal, seeded, shifted
+from leaspy_lib.estimation.space import Space
+from leaspy_lib.estimation.step import MOMENTUM, Pace, State, Trace, init, step
+from leaspy_lib.parts.blocks import Block
+from leaspy_lib.parts.parameter import Values
+
+SHORTEST_RACE, LONGEST_RACE, JUDGING_DRAWS = 5, 30, 61
+Report = Callable[[int, float], None]  # hears of each iteration's number and log-likelihood
+
+
+def race(
+    space: Space, starts: Values, blocks: list[Block], random: np.random.Generator, longest: int, report: Report
+) -> tuple[State, Trace]:
+    """Drop the starts that cannot catch up until the rest have settled, and return the best of those."""
+    state = init(space, space.theta(starts), blocks, random)
+    rows = state.theta.new_zeros(len(state.theta), 0, 2 * space.size + 1)
+    draws, shortest = 7 if space.structure.n_effects <= 5 else 17, SHORTEST_RACE * space.structure.patience
+    noise = 2 + sum(len(block.positions) for block in blocks) ** 0.5 / 2
+    for done in range(1, longest + 1):
+        late = done > SHORTEST_RACE
+        pace = Pace(draws, calm=late, momentum=MOMENTUM * (late and done <= shortest))
+        state = step(space, state, blocks, random, pace)
+        rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
+        best = float(state.log_likelihood.max())
+        report(done, best)
+        hopeless = state.log_likelihood + 20 * state.expected_gain.clamp_min(0) + noise < best
+        if done >= 3 and hopeless.any():
+            state, rows = state.map(itemgetter(~hopeless)), rows[~hopeless]
+        if state.settled.all() and (done >= shortest or len(rows) == 1):
+            break
+    if len(rows) > 1:
+        winner = _judge(space, state, blocks, random).nan_to_num(-torch.inf).argmax(0, keepdim=True)
+        state, rows = state.map(itemgetter(winner)), rows[winner]
+    return state, Trace(rows[0, :, : space.size], rows[0, :, space.size : -1], rows[0, :, -1])
+
+
+def _judge(space: Space, state: State, blocks: list[Block], random: np.random.Generator) -> Tensor:
+    """Each run's log-likelihood, more precisely than an iteration gives it."""
+    density, total = space.density(state.theta), torch.zeros_like(state.reach)
+    for block, centre in zip(blocks, state.centres, strict=True):
+        around = Proposal(*climb(density.guide, centre, block)[:2])
+        shift = torch.rand(1, *centre.shape[1:], generator=seeded(random, centre.device), device=centre.device)
+        total += weigh(density, block, around, shifted(shift, JUDGING_DRAWS))[1].sum(1, dtype=torch.float64)
+    return total

@@ -1,0 +1,1 @@
+"""Model files: ours, of every format, and those of Leaspy."""

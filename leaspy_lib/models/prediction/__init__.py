@@ -1,0 +1,1 @@
+"""What a model says of subjects: from their whole posteriors, or from given effects."""

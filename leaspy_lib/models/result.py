@@ -1,0 +1,95 @@
+"""What a fit found, as a value."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from leaspy_lib.models import summary
+from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.parameters import arrays, checked, values_of
+from leaspy_lib.models.training import Training
+from leaspy_lib.parts.joint_density import JointDensity
+from leaspy_lib.parts.parameter import Values
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a `Training` leaves once its cohort is gone. It is empty for parameters that were given."""
+
+    uncertainty: pd.DataFrame | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    traces: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"log_likelihood": []}).rename_axis("iteration"))
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    blueprint: Blueprint
+    parameters: dict[str, np.ndarray]
+    record: Training | Record = field(default_factory=Record)
+    _densities: dict[torch.device, JointDensity] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def values(self) -> Values:
+        return self.blueprint.structure.adopt(values_of(self.blueprint, self.parameters))
+
+    @torch.inference_mode(False)
+    def density(self, device: torch.device) -> JointDensity:
+        if device not in self._densities:
+            self._densities[device] = self.blueprint.structure.density(
+                {name: each.to(device) for name, each in self.values.items()}
+            )
+        return self._densities[device]
+
+    def canonical(self) -> Self:
+        """The same law of the data, with effects centred and sources rotated as a fit reports them."""
+        structure = self.blueprint.structure
+        return type(self)(
+            self.blueprint,
+            arrays(self.blueprint, structure.report(structure.canonical(structure.centred(self.values)))),
+        )
+
+    def estimates(self) -> pd.Series:
+        table = summary.estimates(self.blueprint, values_of(self.blueprint, self.parameters))
+        return table.iloc[0].rename("estimate").rename_axis("parameter")
+
+    def summary(self) -> pd.DataFrame:
+        table, uncertainty = self.estimates().to_frame(), self.record.uncertainty
+        table[summary.UNCERTAINTY] = np.nan if uncertainty is None else uncertainty.loc[table.index].to_numpy()
+        if (lacking := table["std_error"].isna()).any():
+            table["note"] = np.where(lacking, "not fitted here" if uncertainty is None else "not identified", "")
+        return table
+
+    def to_json(self) -> dict[str, Any]:
+        errors = self.record.uncertainty
+        return {
+            "blueprint": self.blueprint.to_json(),
+            "parameters": {name: value.tolist() for name, value in self.parameters.items()},
+            "uncertainty": None
+            if errors is None
+            else {
+                label: None if np.isnan(row[0]) else row.tolist()
+                for label, row in zip(errors.index, errors.to_numpy(), strict=True)
+            },
+            "fit_metrics": self.record.metrics,
+            "traces": self.record.traces.replace([np.inf, -np.inf], np.nan).dropna().reset_index().to_dict("list"),
+        }
+
+    @classmethod
+    def from_json(cls, blueprint: Blueprint, stored: dict[str, Any]) -> Self:
+        result, uncertainty = cls(blueprint, checked(blueprint, stored["parameters"])), None
+        if stored["uncertainty"] is not None:
+            labels = result.estimates().index
+            rows = [stored["uncertainty"][label] or [np.nan] * 3 for label in labels]
+            uncertainty = pd.DataFrame(np.array(rows, dtype=float), labels, summary.UNCERTAINTY)
+        metrics = {str(name): value + 0 for name, value in stored["fit_metrics"].items()}
+        traces = pd.DataFrame(stored["traces"], dtype=float).astype({"iteration": int}).set_index("iteration")
+        return replace(result, record=Record(uncertainty, metrics, traces))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy sent to another process carries the results of the fit, and not its cohort."""
+        record = Record(self.record.uncertainty, self.record.metrics, self.record.traces)
+        return type(self), (self.blueprint, self.parameters, record)

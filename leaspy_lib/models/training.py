@@ -1,0 +1,195 @@
+"""A fit as users see it: its progress, its verdict in words, and what can be said of it afterwards."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+import torch
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from torch import Tensor
+
+from leaspy_lib.data import Data
+from leaspy_lib.errors import InputError
+from leaspy_lib.estimation.checkpoint import Checkpoint
+from leaspy_lib.estimation.inference.evidence import Evidence, gather_evidence
+from leaspy_lib.estimation.inference.likelihood import Likelihood
+from leaspy_lib.estimation.saem import Fit, Schedule, maximise
+from leaspy_lib.models import summary
+from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.parameters import arrays, values_of
+from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
+from leaspy_lib.models.settings import FitSettings
+from leaspy_lib.parts.cohort import ScaledCohort
+from leaspy_lib.parts.parameter import Values
+
+FEW_EVENTS, SECOND_LOOK = 10, 4
+
+
+@dataclass(frozen=True)
+class Training:
+    """A finished fit with its cohort, from which standard errors and likelihood are worked out on demand."""
+
+    blueprint: Blueprint
+    cohort: ScaledCohort
+    fit: Fit
+    seed: int
+    seconds: float
+
+    @cached_property
+    def parameters(self) -> dict[str, np.ndarray]:
+        return arrays(self.blueprint, summary.reported_at(self.fit.space, self.fit.window.theta))
+
+    @cached_property
+    def traces(self) -> pd.DataFrame:
+        traces = summary.estimates(self.blueprint, summary.reported_at(self.fit.space, self.fit.trace.theta))
+        traces.insert(0, "log_likelihood", self.fit.trace.log_likelihood.cpu().numpy())
+        return traces.set_axis(pd.RangeIndex(1, len(traces) + 1, name="iteration"))
+
+    @cached_property
+    def reported_theta(self) -> Tensor:
+        """θ with sources and clusters as they are reported, so that its likelihood is the saved model's."""
+        return self.fit.space.theta(
+            self.blueprint.structure.adopt(values_of(self.blueprint, self.parameters)), eased=False
+        )
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return gather_evidence(self.fit.space, self.reported_theta, self.cohort, self.seed)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        n_subjects, n_clusters = len(self.cohort), self.blueprint.n_clusters
+        metrics = criteria(self.evidence.likelihood, self.blueprint.structure.n_parameters, n_subjects)
+        metrics |= {"n_iterations": len(self.fit.trace.theta), "seconds": self.seconds}
+        if n_clusters > 1:
+            metrics["entropy"] = 1 - self.evidence.entropy / (n_subjects * float(np.log(n_clusters)))
+            metrics["icl"] = metrics["bic"] + 2 * self.evidence.entropy
+        return metrics
+
+    @cached_property
+    def uncertainty(self) -> pd.DataFrame:
+        space, theta = self.fit.space, self.reported_theta
+        table = summary.uncertainty(self.blueprint, space, theta, self.evidence.information)
+        if table.isna().any(axis=None) and space.structure.n_effects:
+            # One wild draw can make a direction look open, so a larger sample decides.
+            closer = gather_evidence(space, theta, self.cohort, self.seed, SECOND_LOOK)
+            table = summary.uncertainty(self.blueprint, space, theta, closer.information)
+        for name in self.blueprint.top_levels:
+            if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
+                table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
+        return table
+
+    def verdict(self) -> tuple[bool, str]:
+        window, done = self.fit.window, len(self.fit.trace.theta)
+        sizes = self.parameters.get("probs", np.ones(1)) * len(self.cohort)
+        if len(sizes) > 1 and sizes.min() < FEWEST_PER_CLUSTER:
+            return False, (
+                f"Not converged: cluster {sizes.argmin()} emptied, down to {sizes.min():.1f} subjects. "
+                f"The data do not support {len(sizes)} clusters: lower n_clusters."
+            )
+        if window.converged and not self.blueprint.structure.n_effects:
+            return True, f"Converged after {done} iterations, to the maximum of the exact likelihood."
+        if window.converged:
+            return True, (
+                f"Converged after {done} iterations. The estimates held steady over the last {window.length}, "
+                f"and Monte Carlo error costs about {max(window.noise, 0.01):.2f} in log-likelihood."
+            )
+        if not window.long_enough:
+            return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
+        reason = (
+            "were still moving" if window.moving else "had left a better fit" if window.fallen else "were too noisy"
+        )
+        return False, (
+            f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
+            "if that does not help, the data may not support this many sources, clusters or covariates."
+        )
+
+
+def criteria(likelihood: Likelihood, n_parameters: int, n_subjects: int) -> dict[str, float]:
+    penalties = {"aic": 2.0, "bic": float(np.log(n_subjects))}
+    scores = {name: penalty * n_parameters - 2 * likelihood.log for name, penalty in penalties.items()}
+    return {"log_likelihood": likelihood.log, "log_likelihood_error": likelihood.variance**0.5, **scores}
+
+
+def train(
+    blueprint: Blueprint,
+    data: Data,
+    cohort: ScaledCohort,
+    settings: FitSettings,
+    device: torch.device,
+    start: Values | None,
+) -> Training:
+    began, seed = perf_counter(), settings.seed or 0
+    check_cohort(blueprint, cohort)
+    checkpoint = None
+    if settings.checkpoint is not None:
+        recipe = [
+            type(blueprint.curve).__name__,
+            blueprint.shared_speed,
+            blueprint.to_json(),
+            data.fingerprint(),
+            str(data.outcomes),
+        ]
+        recipe += [seed, settings.n_iter, settings.n_burn_in_iter, start and [each.tolist() for each in start.values()]]
+        recipe += [device.type, torch.get_num_threads(), _version()]
+        checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
+    with _progress(settings) as report:
+        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint)
+        fit = maximise(blueprint.structure, cohort, schedule, start)
+    if not fit.trace.log_likelihood[-1].isfinite():
+        raise InputError(
+            "The likelihood is not finite for these data. Look for extreme values among outcomes, ages and covariates."
+        )
+    if checkpoint:
+        checkpoint.path.unlink(missing_ok=True)
+    return Training(blueprint, cohort, fit, seed, perf_counter() - began)
+
+
+def notes_on(blueprint: Blueprint, data: Data, cohort: ScaledCohort) -> list[str]:
+    notes = []
+    if blueprint.n_events and data.events is not None:
+        if early := int((data.events["EVENT_BOOL"] > 0).sum() - (cohort.cause > 0).sum()):
+            counted = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit"
+            notes.append(f"{counted}: they contribute their visits, but no time at risk.")
+        for cause, count in enumerate(np.bincount(cohort.cause)[1:], 1):
+            if count < FEW_EVENTS:
+                notes.append(f"Event {cause} is seen in only {count} of the subjects, too few for reliable risks.")
+    for name, top in blueprint.top_levels.items():
+        if unseen := len(_unseen_levels(blueprint, cohort, name)):
+            notes.append(f"{unseen} of the {top + 1} levels of {name!r} never occur, so they are fitted as impossible.")
+    return notes
+
+
+def _unseen_levels(blueprint: Blueprint, cohort: ScaledCohort, name: str) -> np.ndarray:
+    top = blueprint.top_levels[name]
+    return np.setdiff1d(np.arange(top + 1), np.rint(cohort.values[:, blueprint.engine_names.index(name)] * top))
+
+
+@contextmanager
+def _progress(settings: FitSettings) -> Iterator[Callable[[int, float], None]]:
+    """A bar on standard error, if that is a terminal or a notebook."""
+    console = Console(stderr=True) if settings.progress_bar else None
+    if console is None or not (console.is_terminal or console.is_jupyter):
+        yield lambda iteration, log_likelihood: None
+        return
+    columns = SpinnerColumn(), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True) as progress:
+        task = progress.add_task("starting", total=settings.n_iter)
+        yield lambda iteration, log_likelihood: progress.update(
+            task, completed=iteration, description=f"iteration {iteration}, log-likelihood {log_likelihood:,.0f}"
+        )
+
+
+def _version() -> str:
+    try:
+        return version("leaspy-flow")
+    except PackageNotFoundError:
+        return "source"
