@@ -181,7 +181,8 @@ def _quantiles(signal: Signal, weights: Tensor, probabilities: Sequence[float], 
     values, law = factor.values, chain.law
     first, second, third = quantiles.lattice(weights)
     mean = mean.expand(-1, -1, -1, *weights.shape[:1], -1)
-    if mean.shape[-1] > 1:
+    exact = mean.shape[-1] == 1
+    if not exact:
         chosen = quantiles.evenly(mean[0, :, 0], weights)[None, :, None]
         spread = spread if spread is None or spread.shape[-1] == 1 else spread.expand_as(mean).gather(4, chosen)
         mean = mean.gather(4, chosen)
@@ -191,9 +192,9 @@ def _quantiles(signal: Signal, weights: Tensor, probabilities: Sequence[float], 
         points = (
             mean if spread is None else quantiles.sort(torch.addcmul(mean, spread.sqrt(), torch.special.ndtri(second)))
         )
-        return chain.trajectory(values, quantiles.at(points, probabilities))[0, :, 0]
+        return chain.trajectory(values, quantiles.at(points, probabilities, exact))[0, :, 0]
     if spread is not None and isinstance(law, Additive):
         points = law.blurred_quantile(second, torch.special.ndtri(third), mean, spread, law.own(values))
     else:
         points = law.quantile(second, mean, **law.own(values))
-    return chain.restored(values, quantiles.at(quantiles.sort(points), probabilities, between=not law.top))[0, :, 0]
+    return chain.restored(values, quantiles.at(quantiles.sort(points), probabilities, exact and not law.top))[0, :, 0]

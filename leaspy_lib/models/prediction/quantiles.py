@@ -29,8 +29,8 @@ def sort(values: Tensor) -> Tensor:
     return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
-def at(increasing: Tensor, probabilities: Sequence[float], between: bool = True) -> Tensor:
-    """Of values of equal weight along the last axis: `between` two of them, or at the nearest."""
+def at(increasing: Tensor, probabilities: Sequence[float], between: bool = False) -> Tensor:
+    """Of values of equal weight along the last axis: the nearest, or `between` two where they have no other error."""
     count = increasing.shape[-1]
     places = (np.array(probabilities, dtype=float) * count - 0.5).clip(0, count - 1)
     if not between:
