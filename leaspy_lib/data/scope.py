@@ -13,6 +13,7 @@ from leaspy_lib.data.cohort import Data
 from leaspy_lib.data.timeline import ADULT, OLDEST, UNITS_PER_YEAR, Timeline
 
 FEWEST_SUBJECTS = 10  # for a range to say what is usual
+FEWEST_ONES = 25  # with no 2 among them, for 0 and 1 to be a flag rather than a count
 TIMES = ("TIME", "EVENT_TIME", "TREATMENT_START")
 WITNESSES = 5  # the subjects who must have been followed so long, for a follow-up to count as seen
 
@@ -26,7 +27,7 @@ class Range(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
-        if low == 0 and high == 1 and not (values % 1 > 0).any():
+        if low == 0 and high == 1 and not (values % 1 > 0).any() and np.nansum(values) >= FEWEST_ONES:
             return cls(0.0, 1.0, 1.0, True)
         step = 10.0 ** math.floor(math.log10(high - low or abs(high) or 1)) / 2
         bottom = (math.ceil(low / step) - 1) * step
@@ -133,6 +134,10 @@ class Scope:
         foreign = self._is_foreign(first, usual, 1) | stretched
         if self.timeline.is_age and self.timeline.unit:
             return foreign | self._is_foreign(last, usual, 1)
+        if self.timeline.shown_per_time > 1 and data.timeline.unit is None:
+            # The model's times were turned into years, and these, which have no unit, were not.
+            whole = np.logical_and.reduceat(data.times % 1 == 0, data.starts[:-1]) & (last > 0)
+            return foreign | (last > usual.high) | (whole & (self.interval < 3 / 4))
         if self.timeline.unit is None and data.timeline.unit and gaps.any():
             # These times were turned into years, and the model's, which had no unit, were not.
             halfway = math.sqrt(UNITS_PER_YEAR[data.timeline.unit])

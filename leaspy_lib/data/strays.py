@@ -70,10 +70,12 @@ def far_apart(values: np.ndarray, share: float = 0.05, least_width: float = 0.0)
     if len(values) < FEWEST or _is_compact(values, share, least_width):
         return nothing
     ordered = np.sort(values[~np.isnan(values)])
-    if len(ordered) < FEWEST or (not least_width and (ordered != ordered[len(ordered) // 2]).sum() < FEWEST // 2):
+    telling = len(ordered) if least_width or not len(ordered) else (ordered != ordered[len(ordered) // 2]).sum()
+    if len(ordered) < FEWEST or telling < FEWEST // 2:
         return nothing
-    tail = max(int(share * len(ordered)), 1)
-    high, low = _highest_plain(ordered, tail, least_width), -_highest_plain(-ordered[::-1], tail, least_width)
+    tail, leeway = max(int(share * len(ordered)), 1), 1 + FEWEST / telling  # a few values understate their range
+    high = _highest_plain(ordered, tail, least_width, leeway)
+    low = -_highest_plain(-ordered[::-1], tail, least_width, leeway)
     edges, lower = ordered[1 : tail + 1], ordered[:tail]
     tiny = is_tiny_beside(lower, edges, ordered[-tail - 1], least_width)
     return (values > high) | (values < edges[tiny].max(initial=low))
@@ -90,10 +92,10 @@ def _is_compact(values: np.ndarray, share: float, least_width: float) -> bool:
     return max(highest - high, low - lowest) <= GAP * width and not is_tiny_beside(lowest, low, high, least_width)
 
 
-def _highest_plain(ordered: np.ndarray, tail: int, least_width: float) -> float:
+def _highest_plain(ordered: np.ndarray, tail: int, least_width: float, leeway: float) -> float:
     edges, higher = ordered[-tail - 1 : -1], ordered[-tail:]
     typical = np.median(ordered[ordered > 0]) if ordered[0] >= 0 and ordered[-1] > 0 else 0.0
-    far = is_far_above(higher, edges, np.maximum(edges - ordered[tail], least_width), typical)
+    far = is_far_above(higher, edges, leeway * np.maximum(edges - ordered[tail], least_width), typical)
     return edges[far].min(initial=np.inf)
 
 

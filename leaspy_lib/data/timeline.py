@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from leaspy_lib.data.names import named
-from leaspy_lib.errors import InputError
+from leaspy_lib.errors import InputError, unknown
 
 UNITS_PER_YEAR = {"years": 1.0, "months": 12.0, "weeks": 365.25 / 7, "days": 365.25}
 ORIGINS = ["birth", "entry"]
@@ -68,26 +68,31 @@ class Timeline:
         """For an axis or a table's row, as in "Time since entry (weeks)"."""
         return (what or self.noun.capitalize()) + (f" ({self.shown_unit})" if self.unit else "")
 
-    def spell(self, time: float) -> str:
-        """A time or a duration, as in "6 months"."""
-        number = (
-            f"{time * self.shown_per_time:.4g}"
-            if time * self.shown_per_time >= 1e3
-            else f"{time * self.shown_per_time:.3g}"
-        )
-        unit = self.shown_unit or "units"
-        return f"{number} {unit.removesuffix('s') if number == '1' else unit}{'' if self.unit else ' of time'}"
+    def number(self, time: float) -> str:
+        """A time or a duration in `shown_unit`, to three digits."""
+        return f"{float(f'{time * self.shown_per_time:.3g}'):g}"
 
-    def duration(self, amount: float, unit: str | None) -> float:
-        """A length of time on the scale of the cohort's times. It needs a unit where a bare number could mislead."""
-        if unit is None and self.unit not in (None, "years") and amount:
-            raise InputError(
-                f"A horizon of {amount:g} is ambiguous, since the table counts in {self.unit} and the model in years. "
-                f"Give it a unit: {amount:g}{self.unit[0]} or {amount:g}y."
-            )
+    def spell(self, time: float) -> str:
+        """With its unit, as in "6 months"."""
+        number, unit = self.number(time), self.shown_unit or "time units"
+        return f"{number} {unit.removesuffix('s') if number == '1' else unit}"
+
+    def duration(self, amount: float, unit: str | None, interval: float = 1.0) -> float:
+        """A length of time on the scale of the cohort's times, whose visits are typically `interval` apart.
+
+        A bare number is refused if it could mean years or the table's unit. Between yearly visits, 3 is not 3 days.
+        """
+        if unit is not None and unit not in UNITS_PER_YEAR:
+            raise unknown("unit", unit, UNITS_PER_YEAR)
         if unit is not None and self.unit is None:
             raise InputError(
                 "The horizon has a unit, but the cohort's times have none. "
                 "Give a bare number in their own unit, or set `time_unit` and fit again."
+            )
+        too_few_days = self.unit == "days" and self.is_age and amount < interval * UNITS_PER_YEAR["days"] / 30
+        if unit is None and self.unit is not None and self.unit != "years" and amount > 0 and not too_few_days:
+            raise InputError(
+                f"A horizon of {amount:g} is ambiguous, since the table counts in {self.unit} and the model in years. "
+                f"Give it a unit: {amount:g}{self.unit[0]} for {self.unit}, or {amount:g}y for years."
             )
         return amount / UNITS_PER_YEAR[unit or "years"]

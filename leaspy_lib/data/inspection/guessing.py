@@ -30,6 +30,8 @@ class Guesses:
         self.columns: list[Column] = []  # of the table once it has a column for each outcome
         self.changes: dict[str, Trend] = {}  # a year, or in each unit of time if that is unknown
         self.rejected: dict[str, str] = {}  # columns that change, and what they are instead of measurements
+        self.stand_in: str | None = None  # the column that a wide table gets for the times in its names
+        self._read_as: object = None
 
     @property
     def layout(self) -> Layout:
@@ -97,19 +99,19 @@ class Guesses:
             wide, named_unit = shapes.guess_wide(self.table, id_column)
             self.settings |= {"wide": wide} if wide else {}
             unit = unit or named_unit
-        self.stand_in = None
         if self.layout.wide and "time_column" not in self.settings:
             name = unit or "visit"
             self.stand_in = f"{name} (from the names)" if self.table.find(name) else name
-        self._read(id_column, self.stand_in)
+        event = None if "time_column" in self.settings else self.table.find(*conventions.REDCAP_KEYS["event"])
+        self._read(id_column, self.stand_in or event)  # REDCap's column of events is kept only if it has a role
 
     def _read(self, id_column: str, time_column: str | None = None) -> None:
         layout = replace(self.layout, time_column=time_column) if time_column else self.layout
         table, self.shaped = reshape(self.table, layout, Counter())
         self.subject = subject_labels(table.labels(id_column)).codes
-        state = (table.names, len(table.rows), conventions.is_redcap(self.table) and layout.time_column)
-        if state != getattr(self, "_state", None):
-            self.columns, self._state = read_columns(Reader(table, self.shaped, []), id_column, self.subject), state
+        shape = (table.names, len(table.rows), conventions.is_redcap(self.table) and layout.time_column)
+        if shape != self._read_as:
+            self.columns, self._read_as = read_columns(Reader(table, self.shaped, []), id_column, self.subject), shape
 
     def _time(self) -> None:
         tests = self.shaped.outcomes or () if self.shaped.test_column else ()

@@ -17,6 +17,7 @@ CHANGE = r"\bp?chg|change|delta|\bdiff\b|\bcfb\b|r2base"
 STATUS = r"complete\??$|\b(form|visit|record|entry|qc|crf) ?status|\bdone\b|\bflag\b|\bqc\b|verified|locked"
 CLERICAL = r"\b(u?id|\w*uid|seq|instance)$|seq$|^(dose|amt|[lu]?lo[dq]|limit)\b|beyond$"
 LIMIT_FLAG = r"cens|\bb[lq]{2}\b|bloq|lo[dq]\b|limit|detect|flag|qualif|operator"
+MOST_LIMITS = 5  # of one assay, at one end
 ENOUGH = 20  # values, to tell an exact relation from chance
 
 
@@ -96,26 +97,36 @@ def guess_limits(columns: list[Column], outcomes: list[Column]) -> dict[str, Any
         rivals = [outcome for outcome in outcomes if outcome is not flags and not outcome.named(LIMIT_FLAG)]
         kin = [outcome for outcome in rivals if key(outcome.name) in key(flags.name)]
         kin = kin or [each for each in rivals if key(each.name)[:3] == key(flags.name)[:3]]
-        for outcome in sorted(kin, key=lambda each: -len(each.name))[:1] or rivals:
-            sides = {} if spelled and (kin or len(rivals) == 1) else _sides(flags, outcome)
-            if sides is not None and all(labels.get(code, side) == side for code, side in sides.items()):
-                flagged[outcome.name], labels = flags.name, labels | sides
-                break
+        if not rivals:
+            continue
+        raised = np.isin(flags.values, [*_raised(flags)])
+        outcome = min(kin or rivals, key=lambda each: (_count_limits(each.values[raised]), -len(each.name)))
+        sides = {} if spelled and (kin or len(rivals) == 1) else _sides(flags, outcome)
+        if sides is not None and all(labels.get(code, side) == side for code, side in sides.items()):
+            flagged[outcome.name], labels = flags.name, labels | sides
     return ({"limit_columns": flagged} if flagged else {}) | ({"limit_labels": labels} if labels else {})
 
 
-def _sides(flags: Column, outcome: Column) -> dict[str, int] | None:
-    """For each flag, the end at which its values are heaped; or None if they are not."""
-    sides, values = {}, outcome.values
+def _raised(flags: Column) -> dict[float, str]:
+    """The values of a column of flags that do not mean "exact", and how they are written."""
     texts = {code: flags.texts[int(code)] if flags.texts else f"{code:g}" for code in np.unique(flags.seen)}
-    raised = [code for code, text in texts.items() if USUAL_FLAGS.get(text.lower()) != 0]
-    exact = values[~np.isin(flags.values, raised) & ~np.isnan(values)]
-    for code in raised:
+    return {code: text for code, text in texts.items() if USUAL_FLAGS.get(text.lower()) != 0}
+
+
+def _count_limits(flagged: np.ndarray) -> float:
+    return len(np.unique(flagged[~np.isnan(flagged)])) or np.inf
+
+
+def _sides(flags: Column, outcome: Column) -> dict[str, int] | None:
+    """For each flag, the end at which its values are heaped on a few limits; or None if they are not."""
+    sides, values, raised = {}, outcome.values, _raised(flags)
+    exact = values[~np.isin(flags.values, [*raised]) & ~np.isnan(values)]
+    for code, text in raised.items():
         limits = values[(flags.values == code) & ~np.isnan(values)]
         rank = (exact < np.median(limits)).mean() if len(limits) and len(exact) else 0.5
-        if 0.2 < rank < 0.8 or len(np.unique(limits)) > max(len(limits) / 3, 2):
+        if 0.1 < rank < 0.9 or _count_limits(limits) > min(max(len(limits) / 3, 2), MOST_LIMITS):
             return None
-        sides[texts[code]] = -1 if rank < 0.5 else 1
+        sides[text] = -1 if rank < 0.5 else 1
     return sides or None
 
 

@@ -146,7 +146,8 @@ class Reader:
                 known = ({other: known[one]} if one in known else {}) | known
         labels = self.table.labels(name)
         texts = [text.casefold() for text in labels.texts.to_pylist()]
-        mapped = np.array([known.get(text, known.get(re.sub(r"[.,]0+$", "", text), np.inf)) for text in texts], float)
+        as_numbers = [spell(TRUTH[text]) if text in TRUTH else re.sub(r"[.,]0+$", "", text) for text in texts]
+        mapped = np.array([known.get(a, known.get(b, np.inf)) for a, b in zip(texts, as_numbers, strict=True)], float)
         mapped[np.isinf(mapped) & self._missing(name, labels, NO_CATEGORY)] = np.nan
         codes = labels.spread(mapped, np.nan)
         self.report(name, np.isinf(codes), f"a label that is not in `{setting}`. Add it there, or correct it.")

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from leaspy_lib.data.strays import FEWEST_FOR_CODES
+
 CLOCK = r"(?:[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[AP]M|Z|[+-]\d\d:?\d\d)?)?"
 NUMERIC_DATE = rf"^(\d{{1,2}})[/.-](\d{{1,2}})[/.-](\d{{4}})({CLOCK})$"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -57,3 +59,11 @@ def to_days(texts: pd.Series, day_first: bool | None) -> tuple[np.ndarray, np.nd
     dates = pd.to_datetime(plain, format="mixed", errors="coerce", utc=True)
     days = ((dates - pd.Timestamp(0, tz="UTC", unit="s")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
     return np.where((days < POSSIBLE_DAYS[0]) | (days > POSSIBLE_DAYS[1]), np.nan, days), ambiguous
+
+
+def are_placeholders(days: np.ndarray) -> np.ndarray:
+    """Which dates are among PLACEHOLDERS, and lie well outside all the others."""
+    usual = np.isin(days, PLACEHOLDERS)
+    if not usual.any() or len(rest := days[~usual & np.isfinite(days)]) < FEWEST_FOR_CODES:
+        return np.zeros(len(days), dtype=bool)
+    return usual & (np.maximum(rest.min() - days, days - rest.max()) > np.ptp(rest) / 3)

@@ -112,13 +112,15 @@ class Screen:
             return
         dated = holds_dates(self.layout, self.layout.event_time_unit)
         written = self.subjects.optional([places[-1]], Reader.days if dated else Reader.numbers)[self.kept]
-        far = strays.far_apart(waits, least_width=self.long_span)
+        far = strays.far_apart(waits, least_width=self.long_span) & (abs(waits) > self.long_span)
         if self.are_ages:  # a time since entry among ages
             far |= strays.far_apart(times, least_width=self.long_span) & (waits < 0)
         self._doubt_subjects(column, places, impossible | far | self._coded(written, dated), FAR_TIME)
 
     def _coded(self, written: np.ndarray, dated: bool) -> np.ndarray:
-        codes = strays.codes_among(written, dates.PLACEHOLDERS if dated else strays.TIME_CODES)
+        if dated:
+            return dates.are_placeholders(written)
+        codes = strays.codes_among(written, strays.TIME_CODES)
         if 99 in codes and self.are_ages and self.clock.baseline_ages is None and (written == 99).sum() < 3:
             codes.remove(99)  # someone may be that old
         return strays.is_among(written, codes)
@@ -126,7 +128,8 @@ class Screen:
     def _has_stray_visits(self, counts: np.ndarray) -> np.ndarray:
         """A first visit far from everyone's, or a follow-up that is both far longer and far sparser than theirs."""
         first, spans, followed = self.first, self.spans, counts > 1
-        far = strays.far_apart(first, share=0.25, least_width=self.long_span)
+        positive = np.maximum(first, 0.01) if self.are_ages else first  # so that an age of 0 is far on a log scale
+        far = strays.far_apart(positive, share=0.25, least_width=self.long_span)
         if followed.sum() < strays.FEWEST_FOR_CODES:
             return far
         intervals = spans / np.maximum(counts - 1, 1)
