@@ -9,18 +9,15 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib import load
-from leaspy_lib.data import Data, Layout
-from leaspy_lib.data.names import matches
-from leaspy_lib.data.reader.formats import load_table
+from leaspy_lib.data import Data, Timeline
+from leaspy_lib.data.reader.inheritance import inherited
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 
 from .experiment.record import Record
 
-PARAMETERS = {"horizon": 1.0, "level": 0.95, "table": "forecast"}  # of the served model, with their defaults
-# Settings of the training file that hold for a new file, if it has the column that the first of them names.
-INHERITED = [["id_column"], ["time_column", "time_unit", "baseline_age", "birth_date", "day_first"]]
+PARAMETERS = {"horizon": 1.0, "unit": "", "level": 0.95, "table": "forecast"}  # of the served model, with defaults
 
 
 @dataclass
@@ -43,17 +40,28 @@ class Predictor:
 
     def read(self, source: Path | pd.DataFrame, **given: Any) -> Data:
         """New visits, in the columns that the model was trained from or in plain ID and TIME."""
-        needs = {"data_type": "visit", "outcomes": self.model.outcomes, "covariates": self.model.covariate_columns}
-        settings: dict[str, Any] = needs | {name: self.trained_on.get(name) for name in ("missing", "duplicates")}
-        groups = [{name: self.trained_on[name] for name in names if name in self.trained_on} for names in INHERITED]
-        if any(groups):
-            trained = Layout.of(**settings | groups[0] | groups[1] | given)
-            columns = load_table(source, trained).names
-            for group, column in zip(groups, (trained.id_column, trained.time_column), strict=True):
-                settings |= group if matches(column, columns) else {}
+        needs = {
+            "data_type": "visit",
+            "outcomes": self.model.outcomes,
+            "covariates": self.model.covariate_columns,
+            "visit_covariates": self.model.visit_covariate_columns,
+        }
+        settings = inherited(source, self.trained_on, needs | given)
         if isinstance(source, pd.DataFrame):
-            return Data.from_dataframe(source, **settings | given)
-        return Data.read(source, **settings | given)
+            return Data.from_dataframe(source, **settings)
+        return Data.read(source, **settings)
+
+    def durations(self, data: Data, horizons: Sequence[tuple[float, str | None]] | None) -> list[float]:
+        """Amounts with or without a unit, on the scale of the model's times. The default is one step of that scale."""
+        if not horizons:
+            return [1.0]
+        interval = self.model.scope.interval if self.model.scope else 1.0
+        return sorted({self._timeline(data).duration(amount, unit, interval) for amount, unit in horizons})
+
+    def _timeline(self, data: Data) -> Timeline:
+        """The new table's, unless the model knows better."""
+        own, trained = data.timeline, self.model.timeline
+        return own if not self.model.scope or (own.unit and own.is_age == trained.is_age) else trained
 
     def table(self, name: str, data: Data, horizons: Sequence[float], level: float) -> pd.DataFrame:
         """One of `table_names`, at each subject's last visit plus each horizon."""
@@ -64,15 +72,21 @@ class Predictor:
         ages = data.last_times[:, None] + np.array(horizons)
         times = pd.DataFrame({"ID": data.ids.repeat(len(horizons)), "TIME": ages.ravel()})
         if name == "forecast" or not isinstance(self.model, ProgressionModel):
-            return self.model.forecast(data, times, level)
-        if name == "risks":
-            return self.model.cumulative_incidence(data, times, level).reset_index()
-        return self.model.personalize(data).reset_index()
+            table = self.model.forecast(data, times, level)
+        elif name == "risks":
+            table = self.model.cumulative_incidence(data, times, level).reset_index()
+        else:
+            return self.model.personalize(data).reset_index()
+        if (timeline := self._timeline(data)).shown_per_time != 1:
+            table.insert(2, str(timeline.shown_unit), (table["TIME"] * timeline.shown_per_time).round(9))
+        return self.model.marked(data, table)
 
     def predict(self, visits: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """What MLflow calls."""
         asked: dict[str, Any] = PARAMETERS | (params or {})
-        return self.table(asked["table"], self.read(pd.DataFrame(visits)), [asked["horizon"]], asked["level"])
+        data, horizon = self.read(pd.DataFrame(visits)), (asked["horizon"], asked["unit"] or None)
+        durations = self.durations(data, None if horizon == (PARAMETERS["horizon"], None) else [horizon])
+        return self.table(asked["table"], data, durations, asked["level"])
 
 
 def _load_pyfunc(path: str) -> Predictor:
