@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 from leaspy_lib.report import sections
 from leaspy_lib.report.sections import MAX_OUTCOMES, Item, Picture
+from leaspy_lib.report.tables import window
+from leaspy_lib.report.wording import timeline_of
 
 MAX_SUBJECTS = 2000  # in the figures of the fit
 RIVALS = {"last_value": "carrying the last value forward", "lme": "a linear mixed model"}
@@ -31,6 +34,7 @@ def write_report(
 ) -> dict[str, bytes]:
     """Write the report of `model`, fitted to `data`. Returns the aggregate figures, as PNGs by name."""
     data = model.prepared(data)
+    data = replace(data, timeline=timeline_of(data, model), event_names=model.event_names | data.event_names)
     notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
     notes += model.notes + (evaluation.notes if evaluation else [])
     if data.n_subjects > MAX_SUBJECTS:
@@ -62,10 +66,10 @@ def _sections(model: Model, data: Data, evaluation: Evaluation | None) -> Iterat
             yield "Clusters", sections.clusters(model, some)
         if model.n_events:
             yield "Events", sections.events(model, some, evaluation)
-    yield "Parameters", sections.parameters(model)
+    yield "Parameters", sections.parameters(model, data)
     yield "Sample subjects", sections.patients(model, some, evaluation.known_visits if evaluation else 2)
     if evaluation and len(evaluation.errors):
-        yield "Against the baselines", sections.forecasts(evaluation)
+        yield "Against the baselines", sections.forecasts(evaluation, data.timeline)
     if isinstance(model, ProgressionModel):
         yield "Checks of the fit", sections.checks(model, some, effects)
         yield "Convergence", sections.convergence(model)
@@ -86,7 +90,7 @@ def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterato
         )
     if evaluation and "auc" in (metrics := evaluation.metrics):
         yield (
-            f"For events from time {evaluation.landmark:g} to {evaluation.horizon:g} since the first visit, the AUC "
+            f"For events {window(evaluation, data.timeline)}, the AUC "
             f"is {metrics['auc']:.2f} and the Brier score {metrics['brier']:.3f} (lower is better; giving everyone the "
             f"same risk scores {metrics['brier_null']:.3f})."
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.axes import Axes
 
-from leaspy_lib.data import Data
+from leaspy_lib.data import Data, Timeline
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.evaluation.landmarks import follow_up
@@ -17,6 +17,7 @@ from leaspy_lib.report import plots, tables
 from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png
 from leaspy_lib.report.plots.cohort import SubjectForecast
 from leaspy_lib.report.tables import Table
+from leaspy_lib.report.wording import moment
 from leaspy_lib.studies import predictive_check
 
 MAX_OUTCOMES = 30  # in figures; tables have them all
@@ -58,6 +59,8 @@ def cohort(data: Data) -> Iterator[Item]:
     yield tables.cohort(data)
     yield tables.outcomes(data)
     histograms = [plots.entry_ages, plots.follow_up, plots.visit_counts]
+    if (data.first_times == data.first_times[0]).all():
+        histograms.remove(plots.entry_ages)
     yield picture("cohort", "When and how often subjects were seen.", lambda plot, ax: plot(data, ax), histograms)
 
 
@@ -73,10 +76,11 @@ def convergence(model: ProgressionModel) -> Iterator[Item]:
 
 
 def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
-    yield "Disease age puts every subject on one clock: the age at which the average subject is at the same stage."
+    age = moment(data.timeline)
+    yield f"Disease {age} puts every subject on one clock: the {age} at which the average subject is at the same stage."
     yield picture(
         "average_course",
-        "The average subject's course, with the measurements grouped by disease age.",
+        f"The average subject's course, with the measurements grouped by disease {age}.",
         lambda name, ax: plots.average_course(model, data, name, effects, ax),
         shown(model),
     )
@@ -85,24 +89,26 @@ def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
     if pairs := list(islice(combinations(model.outcomes, 2), 6)):
         yield picture(
             "outcome_against_outcome",
-            "The path through pairs of outcomes, marked with disease ages. Timing and speed move a subject along it"
+            f"The path through pairs of outcomes, marked with disease {age}s. Timing and speed move a subject along it"
             + ("; sources move the path itself, shown at ±1 standard deviation." if model.n_sources else "."),
             lambda pair, ax: plots.outcome_against_outcome(model, data, pair[0], pair[1], effects, ax),
             pairs,
         )
 
 
-def parameters(model: Model) -> Iterator[Item]:
+def parameters(model: Model, data: Data) -> Iterator[Item]:
     if isinstance(model, ProgressionModel) and (covariates := model.blueprint.covariates):
         values = (f"{each.name} = {each.levels[0] if each.levels else format(each.centre, 'g')}" for each in covariates)
         yield f"The parameters, and the average course, describe a subject with {', '.join(values)}."
-    yield tables.parameters(model.summary(), model.meanings())
+    yield tables.parameters(model.summary(), model.meanings(), data.timeline, data.event_names)
     yield tables.settings(model)
 
 
 def variation(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
     caption = "Subjects' most likely effects. A lower tau is an earlier course; xi = 0.7 is twice the average speed."
-    yield picture("effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax), ["tau", "xi"])
+    yield picture(
+        "effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax, data.timeline), ["tau", "xi"]
+    )
     if sources := range(min(model.n_sources, MAX_SOURCES) if len(model.outcomes) <= MAX_ROWS else 0):
         yield picture(
             "sources",
@@ -129,12 +135,12 @@ def events(model: ProgressionModel, data: Data, evaluation: Evaluation | None) -
         caption = "The incidence predicted from each subject's first visit alone, against the Aalen–Johansen estimate."
         yield _drawn("incidence", caption, plots.incidence(model, data))
     if evaluation and len(evaluation.event_scores):
-        yield tables.event_scores(evaluation)
+        yield tables.event_scores(evaluation, data.timeline, data.event_names)
     if evaluation and len(evaluation.calibration):
         yield picture(
             "calibration",
             "Calibration in groups of rising predicted risk, with 95% intervals. Right risks lie on the diagonal.",
-            lambda event, ax: plots.calibration(evaluation, event, ax),
+            lambda event, ax: plots.calibration(evaluation, event, ax, data.event_names),
             list(evaluation.calibration.index.unique("event")),
         )
 
@@ -169,16 +175,17 @@ def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
     )
     yield picture(
         "predictive_check",
-        "Predictive check: the 10th, 50th and 90th percentile of the measurements by age, over bands that hold 95% of "
-        "the same percentiles in cohorts simulated at the same visits. A line that leaves its band shows misfit, or "
-        "enrolment and dropout that depend on the disease. If people enrol because they are ill, add the covariate "
-        "age_at_first_visit.",
-        lambda name, ax: plots.predictive_check(table, name, ax),
+        f"Predictive check: the 10th, 50th and 90th percentile of the measurements by {data.timeline.noun}, over bands "
+        "that hold 95% of the same percentiles in cohorts simulated at the same visits. A line that leaves its band "
+        "shows misfit, or enrolment and dropout that depend on the disease."
+        + " If people enrol because they are ill, add the covariate age_at_first_visit."
+        * data.timeline.is_age,
+        lambda name, ax: plots.predictive_check(table, name, ax, data.timeline),
         names,
     )
 
 
-def forecasts(evaluation: Evaluation) -> Iterator[Item]:
+def forecasts(evaluation: Evaluation, timeline: Timeline) -> Iterator[Item]:
     yield (
         f"Subjects were split into {evaluation.folds} folds. Each method was fitted without a fold, and forecast its "
         f"subjects' later visits from their first {evaluation.known_visits}."
@@ -187,6 +194,6 @@ def forecasts(evaluation: Evaluation) -> Iterator[Item]:
     yield picture(
         "forecast_errors",
         "Mean absolute error against the time ahead.",
-        lambda name, ax: plots.forecast_errors(evaluation, name, ax),
+        lambda name, ax: plots.forecast_errors(evaluation, name, ax, timeline),
         list(evaluation.errors.index.unique("outcome"))[:MAX_OUTCOMES],
     )

@@ -1,15 +1,17 @@
 """The report's tables, as text for readers."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from leaspy_lib.data import Data
+from leaspy_lib.data import Data, Timeline
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.forecast_scores import MODEL
 from leaspy_lib.models.base import Model
 from leaspy_lib.report.plots.results import METHODS
+from leaspy_lib.report.wording import capitalized, event_name, moment, timeline_of
 
 MAX_CATEGORIES = 10
 FIT_METRICS = (
@@ -50,16 +52,24 @@ def _share(count: int, total: int) -> str:
 
 
 def cohort(data: Data) -> Table:
+    timeline = timeline_of(data)
+    first, last = data.first_times * timeline.shown_per_time, data.last_times * timeline.shown_per_time
     rows = [
         ("Subjects", f"{data.n_subjects:,}"),
         ("Visits", f"{data.n_visits:,}"),
         ("Visits per subject", _quartiles(data.visit_counts)),
-        ("Age at the first visit", _quartiles(data.first_times)),
-        ("Time from first to last visit", _quartiles(data.last_times - data.first_times)),
+        (timeline.label("Time from first to last visit"), _quartiles(last - first)),
     ]
+    if np.ptp(first):
+        rows.insert(3, (timeline.label(f"{capitalized(timeline.noun)} at the first visit"), _quartiles(first)))
     if data.events is not None:
         for code, count in data.events["EVENT_BOOL"].value_counts().sort_index().items():
-            rows.append((f"Event {code}" if code else "Censored", _share(count, data.n_subjects)))
+            rows.append(
+                (
+                    capitalized(event_name(data.event_names, code)) if code else "Censored",
+                    _share(count, data.n_subjects),
+                )
+            )
     for name, column in () if data.covariates is None else data.covariates.items():
         if column.dtype.kind == "f" and column.nunique() > 2:
             rows.append((str(name), _quartiles(column)))
@@ -94,13 +104,17 @@ def settings(model: Model) -> Table:
     return Table("The model and its fit.", pd.DataFrame(rows, columns=["", "Value"]), 2)
 
 
-def parameters(summary: pd.DataFrame, meanings: pd.Series) -> Table:
+def parameters(summary: pd.DataFrame, meanings: pd.Series, timeline: Timeline, event_names: Mapping[int, str]) -> Table:
+    meanings = meanings.str.replace(r"\bage(?=s?\b)", moment(timeline), regex=True)
     cells = {
         "Parameter": summary.index,
         "Meaning": meanings.mask(meanings.duplicated(), "").to_numpy(),
         "Estimate": [number(value, 4) for value in summary["estimate"]],
     }
     caption = "Estimates on the model's scale, where an outcome's best value is 0 and its worst is 1."
+    if timeline.unit:
+        caption += " Times are in years, and rates are per year."
+    caption += "".join(f" Event {cause} is {name}." for cause, name in event_names.items())
     if "note" in summary or summary["std_error"].notna().any():
         caption += " Standard errors and intervals come from the observed information."
         cells["Standard error"] = [number(value, 2) for value in summary["std_error"]]
@@ -138,10 +152,15 @@ def errors(evaluation: Evaluation) -> Table:
     )
 
 
-def event_scores(evaluation: Evaluation) -> Table:
+def window(evaluation: Evaluation, timeline: Timeline) -> str:
+    assert evaluation.landmark is not None and evaluation.horizon is not None
+    return f"from {timeline.number(evaluation.landmark)} to {timeline.spell(evaluation.horizon)} after the first visit"
+
+
+def event_scores(evaluation: Evaluation, timeline: Timeline, event_names: Mapping[int, str]) -> Table:
     rows = [
         (
-            event,
+            capitalized(event_name(event_names, event)),
             f"{row['events']:,.0f} of {row['at_risk']:,.0f}",
             f"{row['predicted']:.1%}",
             f"{row['observed']:.1%}",
@@ -161,8 +180,7 @@ def event_scores(evaluation: Evaluation) -> Table:
         "Brier, same risk for all",
     ]
     return Table(
-        f"Cross-validated risks between {evaluation.landmark:g} and {evaluation.horizon:g} after the first visit, for "
-        "subjects event-free at the start of that window, from their visits until then. Scores are weighted for "
-        "censoring, with 95% intervals.",
+        f"Cross-validated risks {window(evaluation, timeline)}, for subjects event-free at the start of that window, "
+        "from their visits until then. Scores are weighted for censoring, with 95% intervals.",
         pd.DataFrame(rows, columns=columns),
     )

@@ -82,6 +82,24 @@ def test_a_baseline_without_evaluation(baseline, data, tmp_path):
     assert "not been tested" in Page(tmp_path / "report.html").text
 
 
+def test_a_trial_is_told_in_its_own_unit_and_names(data, tmp_path):
+    frame, entry = data.to_dataframe(), data.first_times[data.subject_of_visit]
+    frame[["TIME", "EVENT_TIME"]] = 12 * frame[["TIME", "EVENT_TIME"]].sub(entry, axis=0)
+    frame["EVENT_BOOL"] = np.where(frame["EVENT_BOOL"], "death", "alive")
+    labels = {"alive": 0, "death": 1}
+    trial = Data.from_dataframe(frame, outcomes={ODD: data.outcomes[ODD]}, time_unit="months", event_labels=labels)
+    JointModel().fit(trial, n_iter=5).save(tmp_path / "model.json")
+    model = leaspy_lib.load(tmp_path / "model.json")
+    evaluation = cross_validate(model, trial, folds=2, n_iter=3, landmark=1, horizon=3)
+    write_report(tmp_path / "report.html", model, trial, evaluation)
+    text = Page(tmp_path / "report.html").text
+    assert all(words in text for words in ("last visit (months)", "Death", "from 12 to 36 months after the first"))
+    assert not re.search(r"\b[Aa]ges?\b|Event 1(?! is death)", text)
+    ax = plots.incidence(model, trial)
+    assert (ax.get_xlabel(), ax.xaxis.get_major_formatter()(0.5)) == ("Time since the first visit (months)", "6")
+    assert ax.get_legend().texts[0].get_text() == "Death, observed"
+
+
 def test_two_subjects_and_one_outcome_after_loading(data, tmp_path):
     tiny = data.select({ODD: data.outcomes[ODD]}).take(np.sort(np.argsort(data.visit_counts)[-2:]))
     build_model("linear").fit(tiny, n_iter=5).save(tmp_path / "model.json")

@@ -10,6 +10,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.base import Model
 from leaspy_lib.report.figures import BLUE, STEPS, column_of, given_or_new, legend, outcome_axis
+from leaspy_lib.report.wording import capitalized, time_axis, timeline_of
 
 
 def _histogram(values: np.ndarray, label: str, ax: Axes | None, bins: int | np.ndarray = 20) -> Axes:
@@ -21,11 +22,15 @@ def _histogram(values: np.ndarray, label: str, ax: Axes | None, bins: int | np.n
 
 
 def entry_ages(data: Data, ax: Axes | None = None) -> Axes:
-    return _histogram(data.first_times, "Age at the first visit", ax)
+    timeline = timeline_of(data)
+    label = timeline.label(f"{capitalized(timeline.noun)} at the first visit")
+    return _histogram(data.first_times * timeline.shown_per_time, label, ax)
 
 
 def follow_up(data: Data, ax: Axes | None = None) -> Axes:
-    return _histogram(data.last_times - data.first_times, "Time from first to last visit", ax)
+    timeline = timeline_of(data)
+    spans = (data.last_times - data.first_times) * timeline.shown_per_time
+    return _histogram(spans, timeline.label("Time from first to last visit"), ax)
 
 
 def visit_counts(data: Data, ax: Axes | None = None) -> Axes:
@@ -73,7 +78,9 @@ class SubjectForecast(NamedTuple):
         own = model.prepared(data.take(chosen)).without_events()
         known = np.arange(own.n_visits) < (known_visits or own.n_visits)
         now = own.times[known][-1]
-        horizon = horizon or max(own.times[-1] - now, now - own.times[0]) or 5.0
+        horizon = (
+            horizon or max(own.times[-1] - now, now - own.times[0]) or (model.scope.follow_up if model.scope else 5.0)
+        )
         ages = np.linspace(own.times[0] if hasattr(model, "estimate") else now, now + horizon, 40)
         quantiles = model.forecast_quantiles(own.keep_visits(known), {subject: ages}, [0.025, 0.25, 0.5, 0.75, 0.975])
         return cls(model, own, known, ages, quantiles)
@@ -89,5 +96,5 @@ class SubjectForecast(NamedTuple):
         for shown, face, label in ((known, "black", "Known visits"), (~known, "white", "Later visits")):
             if shown.any():
                 ax.plot(own.times[shown], own.values[shown, column], "ko", ms=4, mfc=face, label=label)
-        outcome_axis(ax, model, outcome).set_xlabel("Age")
+        time_axis(outcome_axis(ax, model, outcome), timeline_of(own, model))
         return legend(ax)

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from leaspy_lib.data import Data
+from leaspy_lib.data import Data, Timeline
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.evaluation import landmarks
 from leaspy_lib.evaluation.folds import sample
@@ -26,8 +26,12 @@ from leaspy_lib.report.figures import (
     outcome_axis,
     title,
 )
+from leaspy_lib.report.wording import capitalized, event_name, moment, time_axis, timeline_of
 
-DISEASE_AGE = "Disease age"
+
+def _disease_axis(ax: Axes, model: ProgressionModel, data: Data) -> Axes:
+    clock = timeline_of(data, model)
+    return time_axis(ax, clock, f"Disease {moment(clock)}")
 
 
 def _reference_age(model: ProgressionModel) -> float:
@@ -88,7 +92,7 @@ def average_course(
     ages = _ages_to_show(model, data, effects)
     ax.plot(ages, _course(model, ages)[outcome], color=BLUE, linewidth=2, label="Average subject")
     _spread(ax, _disease_ages(model, data, effects), data.values[:, column])
-    outcome_axis(ax, model, outcome).set_xlabel(DISEASE_AGE)
+    _disease_axis(outcome_axis(ax, model, outcome), model, data)
     return legend(ax)
 
 
@@ -107,8 +111,7 @@ def timeline(model: ProgressionModel, data: Data, effects: pd.DataFrame | None =
         lines = [ax.plot(ages, scaled[column], color=color(column))[0] for column in order]
         legend(ax, handles=lines, labels=[literal(name, 30, lines=1) for name in course.columns[order]], fontsize=8.5)
         ax.set_ylabel(label)
-    ax.set_xlabel(DISEASE_AGE)
-    return ax
+    return _disease_axis(ax, model, data)
 
 
 def outcome_against_outcome(
@@ -133,8 +136,9 @@ def outcome_against_outcome(
     marks = np.searchsorted(travelled, np.array([0.05, 0.35, 0.65, 0.9]) * travelled[-1]).tolist()
     ax.plot(*points.T, "o-", color=BLUE, markersize=4, markevery=marks, label="Average subject")
     beside = (5, -9) if np.prod(points[-1] - points[0]) > 0 else (5, 4)
+    shown = ages * timeline_of(data, model).shown_per_time
     for mark in marks:
-        label = f"{ages[mark]:.{0 if np.ptp(ages) > 8 else 1}f}"
+        label = f"{shown[mark]:.{0 if np.ptp(shown) > 8 else 1}f}"
         ax.annotate(label, tuple(points[mark]), beside, textcoords="offset points", size=8)
     ax.set(xlabel=literal(x, 34, lines=1), ylabel=literal(y))
     return legend(ax)
@@ -152,12 +156,14 @@ def source_effects(model: ProgressionModel, source: int = 0, ax: Axes | None = N
     leads, ax = _leads(model)[source], name_rows(ax, model.outcomes)
     ax.barh(range(len(leads)), leads, color=np.where(leads > 0, ORANGE, BLUE))
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.set_xlabel("Time behind (−) or ahead (+)")
+    time_axis(ax, model.timeline, "Time behind (−) or ahead (+)")
     title(ax, f"sources_{source}")
     return ax
 
 
-def individual_effects(effects: pd.DataFrame, name: str = "tau", ax: Axes | None = None) -> Axes:
+def individual_effects(
+    effects: pd.DataFrame, name: str = "tau", ax: Axes | None = None, timeline: Timeline | None = None
+) -> Axes:
     """The distribution of one effect over subjects, by cluster in a mixture."""
     values, ax = effects[name], given_or_new(ax)
     edges = np.histogram_bin_edges(values, 25)
@@ -165,8 +171,10 @@ def individual_effects(effects: pd.DataFrame, name: str = "tau", ax: Axes | None
     for cluster in np.unique(clusters):
         counts = np.histogram(values[clusters == cluster], edges)[0]
         ax.stairs(counts, edges, fill=True, alpha=0.6, color=color(cluster), label=f"Cluster {cluster}")
-    labels = {"tau": "Reference age, tau", "xi": "Log of relative speed, xi"}
-    ax.set(xlabel=labels.get(name, literal(name)), ylabel="Subjects")
+    ax.set(xlabel="Log of relative speed, xi" if name == "xi" else literal(name), ylabel="Subjects")
+    if name == "tau":
+        timeline = timeline or Timeline()
+        time_axis(ax, timeline, f"Reference {moment(timeline)}, tau")
     return legend(ax) if "cluster" in effects else ax
 
 
@@ -180,7 +188,7 @@ def cluster_courses(model: ProgressionModel, data: Data, outcome: str, ax: Axes 
         sources = {f"sources_{m}": parameters["sources_mean"][m, cluster] for m in range(model.n_sources)}
         course = _course(model, ages, tau=parameters["tau_mean"][cluster], xi=parameters["xi_mean"][cluster], **sources)
         ax.plot(ages, course.iloc[:, column], color=color(cluster), label=f"Cluster {cluster} ({share:.0%})")
-    outcome_axis(ax, model, outcome).set_xlabel("Age")
+    time_axis(outcome_axis(ax, model, outcome), timeline_of(data, model))
     return legend(ax)
 
 
@@ -210,12 +218,13 @@ def incidence(model: ProgressionModel, data: Data, ax: Axes | None = None) -> Ax
     weights, order = censoring_weights(times, causes, horizons[-1]), np.argsort(times)
     for event, curve in enumerate(predicted.T):
         cases = np.cumsum((weights * (causes == event + 1))[order]) / len(times)
+        name = literal(capitalized(event_name(model.event_names | data.event_names, event + 1)), 30, lines=1)
         steps = np.linspace(0, horizons[-1], 200)
         observed = np.append(0, cases)[np.searchsorted(times[order], steps, "right")]
-        ax.step(steps, observed, where="post", color=color(event), linewidth=1, label=f"Event {event + 1}, observed")
-        ax.plot(
-            horizons, curve, "o", markerfacecolor="white", color=color(event), label=f"Event {event + 1}, predicted"
-        )
+        ax.step(steps, observed, where="post", color=color(event), linewidth=1, label=f"{name}, observed")
+        ax.plot(horizons, curve, "o", markerfacecolor="white", color=color(event), label=f"{name}, predicted")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel="Time since the first visit", ylabel="Cumulative incidence", ylim=(0, None))
+    time_axis(ax, timeline_of(data, model), "Time since the first visit").set(
+        ylabel="Cumulative incidence", ylim=(0, None)
+    )
     return legend(ax, loc="upper left")

@@ -1,5 +1,6 @@
 """The tables of evaluations and studies, drawn."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from leaspy_lib.data import Timeline
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.landmarks import ANY_EVENT
 from leaspy_lib.report.figures import BLUE, GREY, ORANGE, PALETTE, given_or_new, legend, literal, name_rows
+from leaspy_lib.report.wording import event_name, time_axis
 
 METHODS = {"model": "This model", "last_value": "Last value", "lme": "Linear mixed"}
 
@@ -24,29 +27,39 @@ def _rows(table: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
     return table[table[column] == name]
 
 
-def forecast_errors(evaluation: Evaluation, outcome: str, ax: Axes | None = None) -> Axes:
+def forecast_errors(
+    evaluation: Evaluation, outcome: str, ax: Axes | None = None, timeline: Timeline | None = None
+) -> Axes:
     """The cross-validated mean absolute error against the time ahead, beside the baselines'."""
     by_method, ax = _rows(evaluation.errors_by_horizon, "outcome", outcome).groupby("method"), given_or_new(ax)
     for (method, label), color, style in zip(METHODS.items(), (BLUE, GREY, ORANGE), ("o-", "s:", "^--"), strict=True):
         rows = by_method.get_group(method)
         ax.plot(rows["horizon"], rows["mae"], style, color=color, markersize=4, label=label)
-    ax.set(xlabel="Time since the last known visit", ylabel=f"Error in {literal(outcome, 20)}", ylim=(0, None))
+    time_axis(ax, timeline or Timeline(), "Time since the last known visit")
+    ax.set(ylabel=f"Error in {literal(outcome, 20)}", ylim=(0, None))
     return legend(ax)
 
 
-def calibration(evaluation: Evaluation, event: str | int = ANY_EVENT, ax: Axes | None = None) -> Axes:
+def calibration(
+    evaluation: Evaluation,
+    event: str | int = ANY_EVENT,
+    ax: Axes | None = None,
+    event_names: Mapping[int, str] | None = None,
+) -> Axes:
     """The observed risk with its 95% interval against the cross-validated prediction, in groups of rising risk."""
     rows, ax = _rows(evaluation.calibration, "event", str(event)), given_or_new(ax)
     top = min(1.02, 1.05 * max(rows["upper"].max(), rows["predicted"].max()))
     ax.plot([0, top], [0, top], ":", color=GREY)
     ax.vlines(rows["predicted"], rows["lower"], rows["upper"], color=BLUE, linewidth=1)
     ax.plot(rows["predicted"], rows["observed"], "o", color=BLUE, clip_on=False)
-    name = "any event" if event == ANY_EVENT else f"event {event}"
+    name = literal(event_name(event_names or {}, event), 24, lines=1)
     ax.set(xlabel=f"Predicted risk of {name}", ylabel="Observed risk", xlim=(0, top), ylim=(0, top))
     return ax
 
 
-def predictive_check(table: pd.DataFrame, outcome: str, ax: Axes | None = None) -> Axes:
+def predictive_check(
+    table: pd.DataFrame, outcome: str, ax: Axes | None = None, timeline: Timeline | None = None
+) -> Axes:
     """The observed percentiles of `studies.predictive_check` over the bands that hold 95% of the simulated ones."""
     by_percentile, ax = _rows(table, "outcome", outcome).groupby("percentile"), given_or_new(ax)
     for percentile, rows in by_percentile:
@@ -62,7 +75,7 @@ def predictive_check(table: pd.DataFrame, outcome: str, ax: Axes | None = None) 
             ax.vlines(rows["age"], rows["lower"], rows["upper"], linewidth=12, **band)
         line = "ko-" if middle else "ko--"
         ax.plot(rows["age"], rows["observed"], line, linewidth=1, markersize=3, label="Observed" if middle else None)
-    ax.set(xlabel="Age", ylabel=literal(outcome))
+    time_axis(ax, timeline or Timeline()).set_ylabel(literal(outcome))
     return legend(ax)
 
 
