@@ -208,7 +208,8 @@ class Data:
 
     def _observed(self) -> Self:
         """Without the visits and subjects that have no observed value."""
-        empty = np.isnan(self.values).all(axis=1)
+        empty = np.isnan(self.values[:, 0])
+        empty[empty] = np.isnan(self.values[empty]).all(axis=1)  # quicker than reducing every row
         if empty.all():
             raise DataError(f"No value is observed for any of {list(self.outcomes)}. Check `outcomes` and `missing`.")
         if not empty.any():

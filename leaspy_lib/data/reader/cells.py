@@ -188,10 +188,9 @@ class Reader:
         if name not in self._spelled:
             labels = self.table.labels(name)
             missing = self._missing(name, labels, NO_NUMBER)
-            bare = pc.replace_substring_regex(labels.texts, BOUND, "")
+            bare, signs = _without_bounds(labels.texts)
             point, comma = (np.where(missing, np.nan, _read_numbers(bare, mark)) for mark in ".,")
-            below, above = (np.asarray(pc.match_substring_regex(labels.texts, sign)) for sign in ("^[<≤]", "^[>≥]"))
-            signs = (above.astype(np.int8) - below) * ~(np.isnan(point) & np.isnan(comma))
+            signs *= ~(np.isnan(point) & np.isnan(comma))
             truth = pc.index_in(pc.utf8_lower(labels.texts), pa.array(TRUTH)).fill_null(-1).to_numpy()
             if ((truth >= 0) | missing).all():
                 point = comma = np.array([*TRUTH.values(), np.nan])[truth]
@@ -227,10 +226,12 @@ class Reader:
             if spelled.needs_comma or (self._has_commas and not spelled.needs_point):
                 ambiguous |= abs(point) < abs(comma)
         unread, absurd = np.isnan(values) & ~missing, abs(values) > limits.MAGNITUDE
-        unquantified = unread & np.asarray(pc.match_substring_regex(labels.texts, UNQUANTIFIED, ignore_case=True))
-        wordy = unread & ~unquantified & ~self._report_uncomputed(name, labels)
-        if unread.any() and self.holds_dates(name):
-            remedy = " Dates are read only as times, counted from `birth_date` or from `entry_date`."
+        unquantified = wordy = unread
+        if unread.any():
+            unquantified = unread & np.asarray(pc.match_substring_regex(labels.texts, UNQUANTIFIED, ignore_case=True))
+            wordy = unread & ~unquantified & ~self._report_uncomputed(name, labels)
+            if self.holds_dates(name):
+                remedy = " Dates are read only as times, counted from `birth_date` or from `entry_date`."
         mark = f" with the decimal mark {self.layout.decimal!r}" if self.layout.decimal else ""
         for where, problem in (
             (unquantified, _UNQUANTIFIED),
@@ -238,7 +239,8 @@ class Reader:
             (ambiguous, "ambiguous number, since a mark may separate decimals or thousands. Set `decimal` to . or ,"),
             (absurd, _ABSURD),
         ):
-            self.report(name, labels.spread(where, False), problem)
+            if where.any():
+                self.report(name, labels.spread(where, False), problem)
         return labels.spread(np.where(unread | ambiguous | absurd, np.inf, values), np.nan)
 
     def _date_texts(self, name: str) -> tuple[Labels, pd.Series]:
@@ -271,6 +273,15 @@ _UNQUANTIFIED = (
     "beyond a detection limit that the cell does not give. Write the limit, as in <50: "
     "taking such values as missing would bias the fit."
 )
+
+
+def _without_bounds(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Sorted texts without a leading < or >, and for each −1, 0 or +1 to say which it had."""
+    if not len(texts) or texts[-1].as_py() < "<":  # digits sort before these signs
+        return texts, np.zeros(len(texts), np.int8)
+    below, above = (np.asarray(pc.match_substring_regex(texts, sign)) for sign in ("^[<≤]", "^[>≥]"))
+    signs = above.astype(np.int8) - below
+    return pc.replace_substring_regex(texts, BOUND, "") if signs.any() else texts, signs
 
 
 def _read_numbers(texts: pa.Array, decimal: str) -> np.ndarray:

@@ -28,7 +28,8 @@ BLOCK = 2**22
 def read_delimited(path: Path, layout: Layout) -> Table:
     content, encoding = _as_utf8(path.read_bytes(), layout.encoding)
     lines = list(islice(io.StringIO(content[:BLOCK].decode(errors="ignore"), newline=""), 10 * HEAD_ROWS))
-    heads = {delimiter: _head(lines, delimiter) for delimiter in layout.delimiter or DELIMITERS}
+    delimiters = layout.delimiter or [mark for mark in DELIMITERS if mark in "".join(lines)] or DELIMITERS[0]
+    heads = {delimiter: _head(lines, delimiter) for delimiter in delimiters}
     claims = {delimiter: find_header(rows, layout.columns) for delimiter, (rows, _) in heads.items()}
     delimiter = max(claims, key=claims.__getitem__)
     (rows, ends), header = heads[delimiter], claims[delimiter].position

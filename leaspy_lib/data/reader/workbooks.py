@@ -68,7 +68,7 @@ def _mark_uncomputed(rows: list[list[Any]], path: Path, sheet: str) -> None:
         link = next(value for name, value in entry.items() if name.endswith("}id"))
         target = next(each.attrib["Target"] for each in ElementTree.fromstring(links) if each.get("Id") == link)
         content = archive.read(posixpath.join("/xl", target).lstrip("/"))
-    formulas = FORMULA_CELL.findall(content) if re.search(rb"[<:]f[ >]", content) else []
+    formulas = FORMULA_CELL.findall(content) if b"</f>" in content or b":f>" in content else []
     never_computed = b'fullCalcOnLoad="1"' in book and all(result in (b"", b"0") for *_, result in formulas)
     for attributes, result in formulas:
         is_empty_text = b't="str"' in attributes and not never_computed
@@ -86,7 +86,8 @@ def _rows(sheet: Any, limit: int | None = None) -> list[list[Any]]:
 
 
 def _of_one_type(column: tuple[Any, ...], layout: Layout) -> list[Any]:
-    if len({type(cell) for cell in column} - {type(None)}) <= 1 and not any(hasattr(cell, "value") for cell in column):
+    types = set(map(type, column)) - {type(None)}
+    if len(types) <= 1 and not any(hasattr(kind, "value") for kind in types):  # which a formula's error has
         return list(column)
     return [spell(getattr(cell, "value", cell), layout.decimal) for cell in column]
 
