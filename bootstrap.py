@@ -7,6 +7,7 @@ python3 bootstrap.py install                   and stop there
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -22,18 +23,33 @@ TASKS = {
 }
 
 
+def constraints() -> list[str]:
+    """pip's options for the pins, which hold only where the pinned PyTorch has a wheel."""
+    mac_version, _, mac_processor = platform.mac_ver()
+    if mac_processor == "x86_64":
+        sys.exit(
+            "PyTorch no longer has builds for Intel Macs. On Apple silicon, use an arm64 Python; "
+            "on an Intel Mac, use Linux in a container or a virtual machine."
+        )
+    if (mac_version and int(mac_version.split(".")[0]) < 14) or sys.version_info >= (3, 15):
+        print("The pinned PyTorch has no build for this system, so the newest versions that suit it are taken.")
+        return []
+    return ["--constraint", "constraints.txt"]
+
+
 def install() -> None:
     """Nothing is done again until the pins change."""
     recipe = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
     stamp = VENV / f"installed-{hashlib.sha256(recipe + bytes(ROOT)).hexdigest()[:16]}"
     if stamp.exists():
         return
+    pins = constraints()
     print(f"Installing into {VENV}. This takes a few minutes, once.", flush=True)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     for stale in VENV.glob("installed-*"):
         stale.unlink()
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "--constraint", "constraints.txt", "--editable", ".[dev]"], cwd=ROOT, check=True)
+    subprocess.run([*pip, *pins, "--editable", ".[dev]"], cwd=ROOT, check=True)
     stamp.touch()
 
 

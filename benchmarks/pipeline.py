@@ -39,8 +39,8 @@ bare()
 """
 IMPORTS = """
 import time
-from leaspy_flows.runtime import home
 from leaspy_flows.config import schema
+from leaspy_flows.runtime import home
 home.collect_garbage_rarely()
 import mlflow, prefect.main
 start = time.perf_counter()

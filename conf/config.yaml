@@ -10,5 +10,6 @@ defaults:
   - experiment@_global_: null
 
 report: true
+new_cohort: false  # true lets a smaller or another cohort replace earlier results and the champion
 tracking:
   subjects: false  # true also sends MLflow the report and the tables about individual subjects

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +11,13 @@ import pandas as pd
 
 from leaspy_lib import load
 from leaspy_lib.data import Data, Timeline
+from leaspy_lib.data.names import matches
 from leaspy_lib.data.reader.inheritance import inherited
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.base import Model
 
-from .experiment.record import Record
+from .experiment.record import MODEL, RECORD, Record, digest
 
 PARAMETERS = {"horizon": 1.0, "unit": "", "level": 0.95, "table": "forecast"}  # of the served model, with defaults
 
@@ -24,13 +26,47 @@ PARAMETERS = {"horizon": 1.0, "unit": "", "level": 0.95, "table": "forecast"}  #
 class Predictor:
     model: Model
     trained_on: dict[str, Any]  # the reader's settings for the training file
+    digest: str = ""  # of the model's file
+    is_withheld: bool = False  # as in the record of its run
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """From a model file, or a run's folder. The record beside the file gives the training file's columns."""
-        file = path / "model.json" if path.is_dir() else path
-        model, record = load(file), Record.find(file.parent)
-        return cls(model, record.config.data.layout() if record and file.name in record.files else {})
+        """From a model file, or a run's folder. The record beside the file says how the training file was read."""
+        file = path / MODEL if path.is_dir() else path
+        model, content = load(file), digest(file.read_bytes().hex())
+        if file.name != MODEL or not (file.parent / RECORD).exists():
+            return cls(model, {}, content)
+        try:
+            record = Record.read(file.parent)
+        except InputError as error:
+            raise InputError(
+                f"{error} It should give the columns, units and missing codes that the model was trained with. "
+                "Restore it, or move it away and give those as data.* settings."
+            ) from None
+        return cls(model, record.config.data.layout(), content, record.is_withheld)
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns that new visits must have, besides their outcomes."""
+        return [*self.model.covariate_columns, *self.model.visit_covariate_columns]
+
+    @property
+    def answers(self) -> list[str]:
+        answers = [f"forecasts of {name}" for name in self.model.outcomes]
+        if isinstance(self.model, ProgressionModel):
+            risks = [f"risks of event {cause + 1}" for cause in range(self.model.n_events)]
+            answers += ["individual parameters", *risks, *["clusters"] * (self.model.n_clusters > 1)]
+        return answers
+
+    def shortfall(self, other: Self) -> str | None:
+        """What those who ask `other` today would lose by asking this model."""
+        if lost := [answer for answer in other.answers if answer not in self.answers]:
+            return f"this model gives no {', '.join(lost)}"
+        if needed := [name for name in self.needs if not matches(name, other.needs)]:
+            return f"this model also needs {', '.join(needed)} of each patient"
+        if {self.model.timeline.origin, other.model.timeline.origin} == {"birth", "entry"}:
+            return "one model takes ages, and the other times since entry"
+        return None
 
     @property
     def table_names(self) -> list[str]:
@@ -91,4 +127,34 @@ class Predictor:
 
 def _load_pyfunc(path: str) -> Predictor:
     """The name under which MLflow looks for a loader."""
+    _explain_refusals()
     return Predictor.load(Path(path))
+
+
+@cache
+def _explain_refusals() -> None:
+    """MLflow drops a misspelt parameter before a model sees it, and offers no hook: `horizn=5` would forecast 1.
+
+    Its server also hides the message of every error but its own.
+    """
+    from mlflow.exceptions import MlflowException
+    from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
+    from mlflow.pyfunc import PyFuncModel
+
+    class BadRequest(MlflowException, InputError): ...
+
+    predict = PyFuncModel.predict
+
+    @wraps(predict)
+    def strict(self: PyFuncModel, data: Any, params: dict[str, Any] | None = None) -> Any:
+        if self.loader_module != __name__:
+            return predict(self, data, params)
+        known = [each.name for each in self.metadata.get_params_schema().params]
+        try:
+            if isinstance(params, dict) and (misspelt := [name for name in params if name not in known]):
+                raise unknown("parameter", misspelt[0], known)
+            return predict(self, data, params)
+        except InputError as error:
+            raise BadRequest(str(error), INVALID_PARAMETER_VALUE) from None
+
+    PyFuncModel.predict = strict  # type: ignore[method-assign]

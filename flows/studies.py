@@ -1,8 +1,6 @@
-"""The flows that simulate from a fitted model: a recovery study, and the power of a trial."""
+"""The flows that end in a table and a plot: a recovery study, and the power of a trial."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,63 +12,81 @@ from leaspy_lib.report import plots, to_png
 from leaspy_lib.studies import recovery_study, trial_power
 
 from .config.schema import Job, Recovery, Trial
-from .experiment import stages
+from .experiment import outputs, stages
 from .experiment.record import digest, environment
-from .orchestration.engine import flow, task
-from .run import ingest
+from .orchestration import engine
+from .orchestration.tasks import ingest
+from .prediction import Predictor
 from .runtime import terminal
-from .runtime.failures import confidential
-from .tracking import addresses, store
+from .tracking import addresses
+from .tracking.runs import Tracked
 
 
-@task
+@engine.task
+def load(address: str) -> Predictor:
+    engine.log(address)
+    return addresses.predictor(address)
+
+
+@engine.task
 def simulate_and_refit(job: Recovery, truth: Any) -> pd.DataFrame:
-    with confidential("recovery"):
-        table = recovery_study(truth, seed=job.seed, device=job.compute.device, **stages.design(job.study))
+    engine.announce("recovery", "simulating")
+    table = recovery_study(truth.model, seed=job.seed, device=job.compute.device, **stages.design(job.study))
     return table.rename_axis("parameter")
 
 
-@task
+@engine.task
 def simulate_trials(job: Trial, truth: Any, cohort: Data | None) -> pd.DataFrame:
-    with confidential("trial"):
-        return trial_power(truth, cohort, seed=job.seed, **job.study.given())
+    engine.announce("trial", "simulating")
+    return trial_power(truth.model, cohort, seed=job.seed, **job.study.given())
 
 
-@flow
+@engine.flow
 def recovery(job: Recovery, model: str) -> None:
-    _study("recovery", job, model, lambda truth: simulate_and_refit(job, truth), plots.recovery)
+    truth = load(model)
+    sources = {"model": model, "model.digest": truth.digest}
+    study("recovery", job, sources, lambda: simulate_and_refit(job, truth), plots.recovery, truth.is_withheld)
 
 
-@flow
+@engine.flow
 def trial(job: Trial, model: str) -> None:
-    cohort = ingest(job.data) if job.data else None
-    _study("trial", job, model, lambda truth: simulate_trials(job, truth, cohort), plots.power, cohort)
+    truth, cohort = load(model), ingest(job.data) if job.data else None
+    sources = {"model": model, "model.digest": truth.digest, "data.fingerprint": cohort and cohort.fingerprint()}
+    study("trial", job, sources, lambda: simulate_trials(job, truth, cohort), plots.power)
 
 
-def _study(
+def study(
     kind: str,
     job: Job,
-    address: str,
-    compute: Callable[[Any], pd.DataFrame],
+    sources: dict[str, Any],
+    compute: Callable[[], pd.DataFrame],
     draw: Callable[[pd.DataFrame], Axes],
-    cohort: Data | None = None,
+    is_withheld: bool = False,
 ) -> None:
+    """A tracked run around `compute`, which leaves `kind`.csv and .png in the output and, unless withheld, in MLflow.
+
+    `sources` say what the result depends on besides the job.
+    """
     stages.prepare(job.compute)
-    truth = addresses.predictor(address).model
-    with tempfile.TemporaryDirectory() as temporary:
-        truth.save(saved := Path(temporary) / "model.json")
-        sources = {"model.digest": digest(saved.read_text()), "data.fingerprint": cohort and cohort.fingerprint()}
-    settings = job.flat() | sources | {"model": address}
+    settings = job.flat() | sources
     label = f"{kind}-{digest(settings, environment())[:8]}"
     csv, png = (job.folder(label) / f"{kind}.{suffix}" for suffix in ("csv", "png"))
-    with store.Tracked(job.name, label, settings, {}) as tracked:
-        terminal.line(kind, "simulating")
-        table = compute(truth)
+    engine.rename(f"{job.name} {label}")
+
+    @engine.task
+    def publish(table: pd.DataFrame) -> None:
+        outputs.check_table(csv, table.columns)
         write_csv(table, csv)
         with replacing(png) as image:
             image.write_bytes(to_png(draw(table).figure))
-        terminal.table(table, index=table.index.name is not None)
-        terminal.line("Results", terminal.short(csv.parent))
-        tracked.upload(csv, png)
+        engine.announce("Results", str(terminal.short(csv.parent)))
+        if not is_withheld:
+            tracked.upload(csv, png)
+
+    with Tracked(job.name, label, settings, {}) as tracked:
+        table = compute()
+        terminal.say(text := terminal.as_text(table, index=table.index.name is not None))
+        publish(table)
+        engine.summarize(tracked, [("Results", str(terminal.short(csv.parent)))], "" if is_withheld else text)
         tracked.close()
     terminal.line("MLflow run", tracked.run_id)

@@ -9,8 +9,7 @@ from leaspy_lib import load
 from leaspy_lib.errors import InputError
 
 from ..experiment import stages
-from ..experiment.outputs import MODEL
-from ..experiment.record import Record, environment
+from ..experiment.record import MODEL, Record, environment
 from ..runtime import terminal
 from ..runtime.failures import Failure
 from ..tracking import registry, store
@@ -18,7 +17,11 @@ from ..tracking import registry, store
 
 def run_id_of(address: str) -> str:
     """A run's ID, or that of the run behind a registered version."""
-    return str(registry.find(address).run_id) if address.startswith("models:/") else store.get_run(address).info.run_id
+    return (
+        registry.run_of(registry.find(address))
+        if address.startswith("models:/")
+        else store.get_run(address).info.run_id
+    )
 
 
 def compare(addresses: list[str]) -> None:
@@ -55,7 +58,7 @@ def reproduce(address: str, data_path: Path | None) -> None:
             f"{data.n_subjects:,} and {data.n_visits:,}, with {data.fingerprint()[:12]}. Give the original with --data."
         )
     stages.prepare(config.compute)
-    model = config.model.build().fit(data, seed=config.seed, progress_bar=False, **stages.fit_options(config))
+    model = stages.fit(data, config)
     then, now = original.parameters, model.parameters  # type: ignore[attr-defined]
     if different := sorted(
         name for name in then.keys() | now.keys() if not np.array_equal(then.get(name), now.get(name))

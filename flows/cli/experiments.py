@@ -1,23 +1,24 @@
 """The commands that start a tracked flow."""
 
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from ..config.composition import compose
 from ..config.schema import Config, Job, Recovery, Sweep, Trial, check
 from ..orchestration import server
 from ..runtime.failures import missing_extra
-from .arguments import MODEL, Commands, command, with_settings
+from .arguments import MODEL, Commands, command, jobs, with_settings
 
 
 def declare(commands: Commands) -> None:
     parser = command(commands, "run", run, "fit, evaluate, report and register a model")
     with_settings(parser, Config, "data=file data.path=visits.csv model=joint seed=1 name=study output=results")
+    parser.add_argument("-m", "--multirun", action="store_true", help="the same as the command `sweep`")
     parser = command(commands, "sweep", sweep, "run many configurations, rank them and register the best")
     with_settings(parser, Config, "model=logistic,linear seed=0,1, or experiment=sources")
+    parser.add_argument("-m", "--multirun", action="store_true", help=SUPPRESS)
     parser = command(commands, "recovery", study, "simulate from a model and refit it", model=MODEL)
     with_settings(parser, Recovery, "study.n_subjects=50")
     parser = command(commands, "trial", study, "the power of a two-arm trial", model=MODEL)
@@ -25,27 +26,30 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    jobs = compose(Config, arguments.overrides, arguments.config_dir)
-    _start("run.run", jobs, *jobs)
+    if arguments.multirun:
+        sweep(arguments)
+    else:
+        [config] = jobs(arguments)
+        _start("run.run", [config], config)
 
 
 def sweep(arguments: Namespace) -> None:
-    jobs = compose(Config, arguments.overrides, arguments.config_dir, sweeping=True)
-    if jobs[0].compute.scheduler and not find_spec("distributed"):
+    members = jobs(arguments, sweeping=True)
+    if members[0].compute.scheduler and not find_spec("distributed"):
         raise missing_extra("compute.scheduler", "dask")
-    _start("sweep.sweep", jobs, Sweep.of(jobs))
+    _start("sweep.sweep", members, Sweep.of(members))
 
 
 def study(arguments: Namespace) -> None:
-    jobs = compose(arguments.schema, arguments.overrides, arguments.config_dir)
-    _start(f"studies.{arguments.command}", jobs, *jobs, arguments.model)
+    [job] = jobs(arguments)
+    _start(f"studies.{arguments.command}", [job], job, arguments.model)
 
 
-def _start(flow: str, jobs: Sequence[Job], *parameters: Any) -> None:
+def _start(flow: str, members: Sequence[Job], *parameters: Any) -> None:
     """Call the flow `module.function`. The checks and imports take place while Prefect's server is starting."""
     module, function = flow.split(".")
     with server.prefect_api():
-        check(jobs)
+        check(members)
         from ..orchestration import engine
         from ..tracking import store
 

@@ -11,6 +11,13 @@ from ..runtime import terminal
 from . import horizons
 from .arguments import MODEL, Commands, command, with_settings
 
+# By which a file is known for an earlier answer, and may be replaced.
+TELLING_COLUMNS = {
+    "forecast": ["outcome", "estimate", "lower", "upper"],
+    "individual_parameters": ["tau", "xi"],
+    "risks": ["survival", "cif_1"],
+}
+
 
 def declare(commands: Commands) -> None:
     parser = command(commands, "predict", predict, "forecast new patients", model=MODEL, file="their visits so far")
@@ -24,11 +31,14 @@ def predict(arguments: Namespace) -> None:
     [given] = compose(Reading, arguments.overrides)
     from leaspy_lib.data import write_csv
 
+    from ..experiment import outputs
     from ..tracking import addresses
 
     predictor, output = addresses.predictor(arguments.model), arguments.output
-    if output and (output.suffix.lower() != ".csv" or output.resolve() == arguments.file.resolve()):
-        raise InputError("--output must end in .csv, and must not be the file of visits.")
+    paths = _paths(output, predictor.table_names) if output else {}
+    inputs = [arguments.file.expanduser(), *given.data.files]
+    for name, path in paths.items():
+        outputs.check_table(path, TELLING_COLUMNS[name], inputs)
     data = predictor.read(arguments.file, **given.data.given())
     durations = predictor.durations(data, arguments.horizon)
     tables = {name: predictor.table(name, data, durations, arguments.level) for name in predictor.table_names}
@@ -37,9 +47,8 @@ def predict(arguments: Namespace) -> None:
             terminal.say(f"\n{name}")
             terminal.table(table)
         else:
-            path = output if name == "forecast" else output.with_stem(f"{output.stem}_{name}")
-            write_csv(table, path)
-            terminal.line("Wrote", f"{path}, {len(table):,} rows")
+            write_csv(table, paths[name])
+            terminal.line("Wrote", f"{paths[name]}, {len(table):,} rows")
     for reason, number in data.dropped.items():
         terminal.line("Left out", f"{reason}: {number:,}")
     if "extrapolated" in tables["forecast"] and (scope := predictor.model.scope):
@@ -47,3 +56,10 @@ def predict(arguments: Namespace) -> None:
         terminal.line("Note", f"Rows marked `extrapolated` are beyond the follow-up that the model has seen, {seen}.")
     if not predictor.model.converged:
         terminal.line("Note", predictor.model.verdict)
+
+
+def _paths(output: Path, tables: list[str]) -> dict[str, Path]:
+    if output.suffix.lower() != ".csv":
+        raise InputError("--output must end in .csv.")
+    output = output.expanduser()
+    return {name: output if name == "forecast" else output.with_stem(f"{output.stem}_{name}") for name in tables}

@@ -1,54 +1,45 @@
 """`up`: the web interfaces of Prefect and MLflow, on loopback."""
 
 import os
-import socket
-import threading
 import time
 from contextlib import suppress
 
 import httpx
-import uvicorn
+from prefect.exceptions import ObjectNotFound
 
-from ..orchestration import engine, server
-from ..runtime import home, liveness, terminal
+from ..orchestration import engine, schedules, server
+from ..runtime import home, links, liveness, terminal
 from ..runtime.failures import Failure
-from ..tracking import store
-
-SECONDS_BETWEEN_CHECKS = 5
+from ..tracking import interface, store
 
 
 def serve(prefect_lease: str | None, mlflow_port: int) -> None:
-    """Until interrupted. Meanwhile the runs of killed processes are closed, so that neither shows one as running."""
+    """Until interrupted. Meanwhile the runs of killed processes are closed, and late runs do not pile up."""
     with store.reaching():
         client = store.client()
     with engine.connected() as prefect:
         if prefect_lease:
-            terminal.line("Prefect", os.environ["PREFECT_API_URL"].removesuffix("/api"))
-            terminal.line("", f"Its password is in {server.password_file()}")
+            _show("Prefect", os.environ["PREFECT_API_URL"].removesuffix("/api"))
         else:
             terminal.line("Prefect", "your own server, at PREFECT_API_URL")
         if client.tracking_uri.startswith(("http", "databricks")):
             terminal.line("MLflow", "your own server, at MLFLOW_TRACKING_URI")
         else:
             listener = server.listen(mlflow_port)
-            _start_mlflow(client.tracking_uri, listener)
-            terminal.line("MLflow", f"http://{server.HOST}:{listener.getsockname()[1]}")
+            interface.serve(client.tracking_uri, listener)
+            _show("MLflow", f"http://{server.HOST}:{listener.getsockname()[1]}")
+        terminal.line("Password", f"the line in {home.folder('tokens') / home.LOGIN}; MLflow's user is leaspy")
         terminal.say("Stop with Ctrl-C.")
         while prefect_lease is None or liveness.is_held(prefect_lease):
-            time.sleep(SECONDS_BETWEEN_CHECKS)
-            with suppress(Failure, httpx.HTTPError):  # a busy or absent server is asked again
+            with suppress(Failure, httpx.HTTPError, ObjectNotFound):  # a busy or absent server is asked again
                 engine.close_orphans(prefect)
+                schedules.drop_superseded(prefect)
                 with store.reaching():
                     store.close_orphans(client)
+            time.sleep(schedules.SECONDS_BETWEEN_CHECKS)
     raise Failure(f"Prefect's server stopped. Its log is {server.log_file()}.")
 
 
-def _start_mlflow(store: str, listener: socket.socket) -> None:
-    """Only the Flask part of `mlflow server`: the rest has an assistant that runs commands for any local user."""
-    from mlflow.server import app, constants, security
-
-    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = store
-    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = home.folder("artifacts").as_uri()
-    security.init_security_middleware(app)  # refuses other sites' pages, and names that merely resolve to loopback
-    web = uvicorn.Server(uvicorn.Config(app, interface="wsgi", log_level="error"))
-    threading.Thread(target=web.run, args=([listener],), daemon=True).start()
+def _show(name: str, address: str) -> None:
+    links.announce(name.lower(), address)
+    terminal.line(name, address)

@@ -7,11 +7,13 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import metadata
 
+import argcomplete
+
 from leaspy_lib.errors import InputError
 
-from ..runtime import home
-from ..runtime.failures import Failure
-from . import experiments, forecasts, inspection, models, services
+from ..runtime import home, terminal
+from ..runtime.failures import Failure, reason
+from . import completion, experiments, forecasts, inspection, models, services
 
 EXAMPLES = """examples:
   leaspy-flow run                                         the bundled example
@@ -29,6 +31,7 @@ def build_parser() -> ArgumentParser:
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=metadata.version("leaspy-flow"))
+    completion.declare(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in (inspection, experiments, forecasts, models, services):
         module.declare(commands)
@@ -37,6 +40,7 @@ def build_parser() -> ArgumentParser:
 
 def parse(words: Sequence[str] | None) -> Namespace:
     parser = build_parser()
+    argcomplete.autocomplete(parser, always_complete_options=False)
     arguments, rest = parser.parse_known_args(words)  # argparse takes settings only up to the first option
     if rest and "overrides" in arguments and not any(word.startswith("-") for word in rest):
         arguments.overrides = [*arguments.overrides, *rest]
@@ -46,6 +50,7 @@ def parse(words: Sequence[str] | None) -> Namespace:
 
 
 def main(words: Sequence[str] | None = None) -> None:
+    terminal.use_utf8()
     arguments = parse(words)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
@@ -57,7 +62,7 @@ def main(words: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (InputError, Failure, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {reason(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         print("Interrupted. The same command takes the work up again.", file=sys.stderr)

@@ -1,15 +1,17 @@
 """`up`, `worker` and `schedule`: the pipeline left to itself."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from ..config.composition import compose
-from ..config.schema import Config, check
+from leaspy_lib.errors import InputError
+
+from ..config.schema import Config, Sweep, check
 from ..orchestration import server
 from ..runtime import terminal
-from .arguments import Commands, command, with_settings
+from .arguments import Commands, command, jobs, with_settings
 
 PREFECT_PORT = 4200
 
@@ -23,10 +25,10 @@ def declare(commands: Commands) -> None:
 
     parser = command(commands, "schedule", schedule, "create, list, pause and remove schedules")
     actions = parser.add_subparsers(dest="action")
-    create = command(actions, "create", schedule, "repeat a run or a sweep")
-    with_settings(create, Config, "data=cohort.yaml name=study")
-    create.add_argument("--cron", required=True, help="such as '0 6 * * 1' for Mondays at 6")
-    create.add_argument("--timezone", help="such as Europe/Paris (this machine's)")
+    parser = command(actions, "create", create, "repeat a run or a sweep")
+    with_settings(parser, Config, "data=cohort.yaml name=study")
+    parser.add_argument("--cron", required=True, help="such as '0 6 * * 1' for Mondays at 6")
+    parser.add_argument("--timezone", help="such as Europe/Paris (this machine's)")
     command(actions, "list", schedule, "list the schedules")
     for action in ("pause", "resume", "remove"):
         command(actions, action, schedule, f"{action} a schedule", name="the `name` that it was created with")
@@ -39,30 +41,53 @@ def port(text: str) -> int:
 
 
 @contextmanager
-def _prefect_client(port: int = 0) -> Iterator[Any]:
+def _prefect_client(port: int = 0, members: Sequence[Config] = ()) -> Iterator[Any]:
     with server.prefect_api(port):
+        if members:
+            check(members)
         from ..orchestration.engine import connected
 
         with connected() as client:
             yield client
 
 
-def schedule(arguments: Namespace) -> None:
-    members = compose(Config, arguments.overrides, arguments.config_dir, True) if arguments.action == "create" else []
-    with _prefect_client() as client:
+def create(arguments: Namespace) -> None:
+    members = jobs(arguments, sweeping=True)
+    for path in {path for member in members for path in member.data.files}:
+        if not Path(path).is_file():
+            raise InputError(f"There is no file {path}. A schedule needs its data to be in place.")
+    if len(members) > 1:
+        flow, parameters = "sweep.sweep", {"plan": Sweep.of(members).model_dump()}
+    else:
+        flow, parameters = "run.run", {"config": members[0].model_dump()}
+    with _prefect_client(members=members) as client:
         from tzlocal import get_localzone_name
 
         from ..orchestration import schedules
 
-        if members:
-            check(members)
-            schedules.create(client, members, arguments.cron, arguments.timezone or get_localzone_name() or "UTC")
-        elif arguments.action not in ("list", None):
+        zone = arguments.timezone or get_localzone_name() or "UTC"
+        schedules.create(client, members[0], flow, parameters, arguments.cron, zone)
+        _list(client)
+        terminal.say(f"\nIt fires while `leaspy-flow worker --queue {members[0].compute.queue}` runs.")
+
+
+def schedule(arguments: Namespace) -> None:
+    with _prefect_client() as client:
+        from ..orchestration import schedules
+
+        if arguments.action not in ("list", None):
             schedules.change(client, arguments.name, arguments.action)
             terminal.line(f"{arguments.action.capitalize()}d", arguments.name)
-        terminal.table(schedules.listing(client), empty="There is no schedule.")
-        if members:
-            terminal.say(f"\nIt fires while `leaspy-flow worker --queue {members[0].compute.queue}` runs.")
+        _list(client)
+
+
+def _list(client: Any) -> None:
+    from ..orchestration import schedules
+
+    table, troubles = schedules.listing(client)
+    terminal.table(table, empty="There is no schedule.")
+    for name, message in troubles.items():
+        terminal.say(f"\n{name}. {message}")
 
 
 def worker(arguments: Namespace) -> None:

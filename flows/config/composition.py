@@ -19,6 +19,7 @@ from leaspy_lib.errors import InputError, unknown
 
 from .overrides import DELETE, Axis, parse
 from .schema import MAX_MEMBERS
+from .text import quoted
 
 _HERE = Path(__file__).parents[1]
 PACKAGED = _HERE / "conf" if (_HERE / "conf").is_dir() else _HERE.parent / "conf"  # installed, or in a checkout
@@ -33,9 +34,9 @@ def compose(
     with tempfile.TemporaryDirectory() as merged:
         folder = Path(merged)
         shutil.copytree(PACKAGED, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        if user_folder is not None:
-            _add_folder(user_folder, folder)
         try:
+            if user_folder is not None:
+                _add_folder(user_folder, folder)
             with hydra.initialize_config_dir(merged, version_base="1.3"):
                 members = _Composer(schema.__name__.lower(), folder, sweeping).members(arguments)
         except (HydraException, OmegaConfBaseException, YAMLError) as error:
@@ -62,17 +63,28 @@ def _add_folder(source: Path, folder: Path) -> None:
     if not files:
         raise InputError(f"{source} holds no configuration, such as experiment/mine.yaml or data/mine.yaml.")
     for path in files:
-        shutil.copyfile(path, folder / path.relative_to(source))
+        _add_file(path, folder / path.relative_to(source))
+
+
+def _add_file(source: Path, target: Path) -> None:
+    group = target.parent.name
+    try:
+        document = source.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is not in UTF-8. Save it again with that encoding.") from None
+    target.write_text(quoted(document, "" if group == "experiment" else group), encoding="utf-8")
+
+
+def groups_in(folder: Path) -> dict[str, list[str]]:
+    """The choices of each group."""
+    groups = [group for group in folder.glob("[!_]*") if group.is_dir()]
+    return {group.name: sorted(path.stem for path in group.glob("[!_]*.yaml")) for group in groups}
 
 
 class _Composer:
     def __init__(self, primary: str, folder: Path, sweeping: bool) -> None:
         self.primary, self.folder, self.sweeping = primary, folder, sweeping
-        self.groups = {
-            group.name: sorted(path.stem for path in group.glob("[!_]*.yaml"))
-            for group in folder.iterdir()
-            if group.is_dir()
-        }
+        self.groups = groups_in(folder)
         self.composed: dict[tuple[str, ...], DictConfig] = {}
 
     def members(self, arguments: Sequence[str]) -> list[dict[str, Any]]:
@@ -129,7 +141,7 @@ class _Composer:
     def _choice(self, group: str, name: str) -> str:
         if name.endswith((".yaml", ".yml")) and (path := Path(name).expanduser()).is_file():
             name = f"_{abs(hash(name))}"
-            shutil.copyfile(path, self.folder / group / f"{name}.yaml")
+            _add_file(path, self.folder / group / f"{name}.yaml")
         elif name not in self.groups[group]:
             table = " For a table of visits, `leaspy-flow inspect FILE --write cohort.yaml` makes one." * (
                 group == "data"
@@ -149,7 +161,9 @@ def _validated(schema: type[Schema], settings: dict[str, Any]) -> Schema:
                 message = str(unknown("setting", key, known))
             else:
                 reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
-                remedy = " (in YAML, quote names such as 'NO' and '010')" if problem["type"] == "string_type" else ""
+                remedy = (
+                    " (put quotes around a name that looks like a number)" if problem["type"] == "string_type" else ""
+                )
                 value = "" if isinstance(problem["input"], dict) else f"={problem['input']}"
                 message = f"Bad setting {key}{value}: {reason}{remedy}."
             problems.setdefault(key, message)  # a setting with several allowed types fails once for each
@@ -165,11 +179,11 @@ def _locate(schema: Any, location: tuple[int | str, ...]) -> tuple[str, list[str
             continue
         prefix, name = f"{prefix}{name}." if name else "", step
         known = [prefix + field for field in schema.model_fields]
-        schema = _section_in(schema.model_fields[step].annotation) if step in schema.model_fields else None
+        schema = section_in(schema.model_fields[step].annotation) if step in schema.model_fields else None
     return prefix + name, known
 
 
-def _section_in(annotation: Any) -> type[BaseModel] | None:
+def section_in(annotation: Any) -> type[BaseModel] | None:
     if not get_args(annotation):
         return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
-    return next(filter(None, map(_section_in, get_args(annotation))), None)
+    return next(filter(None, map(section_in, get_args(annotation))), None)

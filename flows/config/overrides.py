@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, ValueType
@@ -12,9 +12,8 @@ from omegaconf import OmegaConf
 from leaspy_lib.errors import InputError
 
 from .schema import MAX_MEMBERS
+from .text import is_text, quoted, with_separators
 
-# Taken as typed: Hydra would read 007 as a number, and refuse accents, brackets and apostrophes.
-TEXT = {"name", "output", "study.outcome", "compute.scheduler", "data.path", "data.subjects"}
 DELETE = object()
 
 
@@ -32,14 +31,15 @@ def parse(argument: str, groups: dict[str, list[str]], sweeping: bool) -> Axis:
         return Axis(key[1:], [DELETE])
     if not (key and equals):
         raise InputError(f"{argument!r} is not a setting. Write key=value, and quote a value that has spaces.")
-    override = _by_hydra(text)
+    override = _by_hydra(text := with_separators(key, text))
     is_list = override is None or override.value_type == ValueType.SIMPLE_CHOICE_SWEEP
     is_plain = text != "null" and not text.startswith(("'", '"'))
+    # Text is taken as typed: Hydra would read 007 as a number, and refuse accents, brackets and apostrophes.
     if (key in groups or is_text(key)) and is_plain and (is_list or not _is_sweep(override)):
         parts = text.split(",")
         return Axis(key, parts if sweeping and all(parts) and not Path(text).exists() else [text])
     if override is None:
-        return Axis(key, [_by_yaml(text)])
+        return Axis(key, [_by_yaml(key, text)])
     if not _is_sweep(override):
         return Axis(key, [override.value()])
     if not sweeping:
@@ -49,16 +49,6 @@ def parse(argument: str, groups: dict[str, list[str]], sweeping: bool) -> Axis:
     if not override.is_discrete_sweep():
         raise InputError(f"{argument} has no end of values. List them, or use range(start,stop,step).")
     return Axis(key, list(itertools.islice(override.sweep_iterator(_plain), MAX_MEMBERS + 1)))
-
-
-def is_text(key: str) -> bool:
-    """Whether the setting can only be text. For those of the reader, the library's own types decide."""
-    section, _, name = key.partition(".")
-    if key in TEXT or section != "data":
-        return key in TEXT
-    from leaspy_lib.data import Layout
-
-    return get_type_hints(Layout).get(name) in (str, str | None)
 
 
 def _by_hydra(text: str) -> Override | None:
@@ -81,8 +71,9 @@ def _plain(element: Any) -> Any:
     return getattr(element, "text", element)
 
 
-def _by_yaml(text: str) -> Any:
+def _by_yaml(key: str, text: str) -> Any:
     """For lists and mappings of names that Hydra's grammar has no room for, such as {Mémoire (%): {best: 1}}."""
     if not text.startswith(("[", "{")):
         return text
-    return OmegaConf.to_container(OmegaConf.create(text if "'" in text or '"' in text else text.replace(":", ": ")))
+    spaced = text if "'" in text or '"' in text else text.replace(":", ": ")
+    return OmegaConf.to_container(OmegaConf.create(quoted(spaced, key)))

@@ -85,6 +85,11 @@ class LayoutSettings(Keywords):
     outcomes: list[OutcomeSettings] | None = None
     subjects: AbsolutePath | None = None
 
+    @property
+    def files(self) -> list[str]:
+        """Those that are read."""
+        return [path for path in (getattr(self, "path", None), self.subjects) if path]
+
     @field_validator("outcomes", mode="before")
     @classmethod
     def _as_list(cls, outcomes: Any) -> Any:
@@ -205,6 +210,7 @@ class Config(Job):
     simulation: SimulationSettings
     report: bool
     tracking: TrackingSettings
+    new_cohort: bool = False  # stored schedules and records may lack a setting, so each new one needs a default
 
     def changed(self, changes: dict[str, Any]) -> Self:
         """A copy with other values for some names of `flat`."""

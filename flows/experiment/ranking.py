@@ -7,10 +7,11 @@ from matplotlib.figure import Figure
 
 from leaspy_lib.evaluation import Evaluation
 
-from .record import Record, as_text
+from .record import RISK_SCORE, Record, as_text
 
 PREFERRED = (Evaluation.headline, "bic")  # lower is better in both
-SHOWN = (*PREFERRED, "scaled_mae", "auc")
+SHOWN = (*PREFERRED, "scaled_mae", "auc", RISK_SCORE)
+BOTH = "with_risks"
 PLOTTED = 40
 
 
@@ -32,12 +33,34 @@ def rank(titles: list[str], outcomes: list[Record | str]) -> tuple[pd.DataFrame,
         if metric in outcome.comparable:
             row["group"] = groups.setdefault(outcome.comparable[metric], len(groups) + 1)
         row["status"] = "converged" if outcome.converged else "not converged"
-        rows.append(row | {name: outcome.metrics.get(name) for name in SHOWN} | {"run": outcome.run_id})
+        rows.append(row | {BOTH: None} | {name: outcome.metrics.get(name) for name in SHOWN} | {"run": outcome.run_id})
     table = pd.DataFrame(rows).astype({"group": "Int64"})
     if metric:
-        table = table.sort_values(["group", "status", *PREFERRED[PREFERRED.index(metric) :]], kind="stable")
+        table[BOTH] = _with_risks(table, outcomes) if metric == Evaluation.headline else None
+        table = table.sort_values(["group", "status", BOTH, *PREFERRED[PREFERRED.index(metric) :]], kind="stable")
         table["rank"] = (table.groupby("group").cumcount() + 1).astype("Int64")
     return table.dropna(axis="columns", how="all"), metric
+
+
+def _with_risks(table: pd.DataFrame, outcomes: list[Record | str]) -> pd.Series:
+    """The mean of the forecast score and the Brier score, each over the group's best, where risks were scored alike.
+
+    A model without risks has the Brier score of one risk for all.
+    """
+    scores = pd.Series(float("nan"), table.index)
+    for _, rows in table.groupby("group"):
+        joint = [
+            each for at in rows.index if isinstance(each := outcomes[at], Record) and RISK_SCORE in each.comparable
+        ]
+        if len({each.comparable[RISK_SCORE] for each in joint}) == 1:
+            both = rows[[Evaluation.headline, RISK_SCORE]].astype(float).fillna(joint[0].metrics["brier_null"])
+            scores[rows.index] = (both / both.min()).mean(axis="columns")
+    return scores
+
+
+def rule(table: pd.DataFrame, metric: str) -> str:
+    measure = f"the mean of {metric} and {RISK_SCORE}, each over its best" if BOTH in table else metric
+    return f"{measure}, lower is better, within each group of comparable members"
 
 
 def winner(table: pd.DataFrame) -> int | None:

@@ -17,7 +17,25 @@ from leaspy_lib.errors import InputError
 from ..config.schema import Config
 
 PACKAGES = ["leaspy-flow", "torch", "numpy", "pandas", "pyarrow", "scipy", "scikit-learn", "matplotlib"]
-RECORD = "run.json"
+MODEL, RECORD = "model.json", "run.json"
+FORMAT_VERSION = 2  # of run.json; the first has no number
+RISK_SCORE = "brier"
+FEWEST_IN_CATEGORY = 3  # the effects of a smaller category are those of its subjects
+FIGURES = {
+    "Fit": {"log_likelihood": "log-likelihood {:.1f}", "bic": "BIC {:.1f}"},
+    "Held out": {
+        "scaled_mae": "forecast error {:.3f} SD",
+        "last_value_scaled_mae": "last value {:.3f}",
+        "lme_scaled_mae": "linear mixed model {:.3f}",
+        "coverage": "95% intervals cover {:.0%}",
+    },
+    "Events": {
+        "auc": "AUC {:.3f}",
+        "auc_lower": "at least {:.2f} by its 95% interval",
+        "brier": "Brier score {:.3f}",
+        "brier_null": "with one risk for all {:.3f}",
+    },
+}
 # These decide where work is done and kept, not what comes of it.
 PLACES: dict[str, Any] = {"output": True, "compute": {"queue", "workers", "scheduler"}}
 
@@ -57,9 +75,14 @@ def run_key(config: Config, fingerprint: str) -> str:
     return digest(settings_key(config), fingerprint, environment())
 
 
+class Damaged(InputError):
+    """A record that is not JSON, as after a full disk or a power cut."""
+
+
 class Record(BaseModel):
     """What run.json holds. It says nothing about any one subject."""
 
+    version: int = FORMAT_VERSION
     config: Config
     key: str
     fingerprint: str
@@ -72,19 +95,49 @@ class Record(BaseModel):
     metrics: dict[str, float]
     comparable: dict[str, str]  # by metric, the preferred one first: equal for the runs that it can rank
     seconds: dict[str, float]
+    revealing: list[str] = []  # the model's covariates that have a rare category
     run_id: str | None = None
     files: list[str] = []
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        file = folder / RECORD
         try:
-            return cls.model_validate_json((folder / RECORD).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            raise InputError(f"There is no {RECORD} that this version of leaspy-flow can read.") from None
+            document = json.loads(file.read_bytes())
+        except (OSError, ValueError):
+            raise Damaged(f"{file} is damaged or missing.") from None
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(f"{file} has format version {version}, which is newer than this release. Upgrade it.")
+        try:
+            return cls.model_validate(document)
+        except ValidationError:
+            raise InputError(f"{file} is not the record of a run. Move it, or use another folder.") from None
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
+        """For work that can be done again if its record is lost."""
         try:
             return cls.read(folder)
         except InputError:
             return None
+
+    @property
+    def scales(self) -> dict[str, list[Any]]:
+        return {name: [each["best"], each["worst"], each["log"]] for name, each in self.outcomes.items()}
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the model, and the words about it, must be kept from Prefect and MLflow."""
+        return bool(self.revealing) and not self.config.tracking.subjects
+
+    def summary(self, for_storage: bool = False) -> list[tuple[str, str]]:
+        """Lines of text under their headings."""
+        figures = [
+            (heading, ", ".join(shown))
+            for heading, templates in FIGURES.items()
+            if (shown := [text.format(self.metrics[name]) for name, text in templates.items() if name in self.metrics])
+        ]
+        if for_storage and self.is_withheld:
+            return figures
+        return [("Verdict", self.verdict), *figures, *(("Note", note) for note in self.notes)]

@@ -2,24 +2,31 @@
 
 import os
 import signal
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import httpx
 import prefect
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
-from prefect.states import Crashed
+from prefect.states import Completed, Crashed, Failed, State
 
-from ..runtime import home, liveness, terminal
-from ..runtime.failures import Failure, Transient
+from ..runtime import home, links, liveness, terminal
+from ..runtime.failures import Failure, HeldBack, Transient, confidential, reason, unnamed
 from . import server
 
+if TYPE_CHECKING:
+    from ..tracking.runs import Tracked
+
+HELD_BACK = "HeldBack"
 WORKER_LEASE = "LEASPY_WORKER_LEASE"  # how a worker tells the runs it starts what to end with
 UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
 P = ParamSpec("P")
@@ -30,21 +37,89 @@ def _is_transient(task: Any, run: Any, state: Any) -> bool:
     return isinstance(state.result(raise_on_failure=False), Transient)
 
 
-def _announce(flow: Any, flow_run: Any, state: Any) -> None:
-    if flow_run.deployment_id:  # no command is there to print it
-        terminal.line("Failed", state.result(raise_on_failure=False))
+def _print_failure(flow: Any, flow_run: Any, state: Any) -> None:
+    if flow_run.deployment_id and state.name != HELD_BACK:  # no command is there to print it
+        terminal.line("Failed", reason(state.result(raise_on_failure=False)))
 
 
-def task(function: Callable[P, R]) -> prefect.Task[P, R]:
-    """A task that stores no result, since results are about patients and Prefect would pickle them."""
+def task(function: Callable[P, R], name: str | None = None, title: str = "") -> prefect.Task[P, R]:
+    """A task that stores no result and no text from the data: results are about patients, and would be pickled."""
+    name = name or function.__name__
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> R:
+        with unnamed(name), confidential(name):
+            return function(*arguments, **options)
+
     return prefect.Task(
-        function, cache_policy=NO_CACHE, persist_result=False, retries=2, retry_condition_fn=_is_transient
+        guarded,
+        name=name,
+        task_run_name=(lambda: f"{name} {title}"[:200]) if title else None,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=2,
+        retry_condition_fn=_is_transient,
     )
 
 
-def flow(function: Callable[P, R]) -> prefect.Flow[P, R]:
-    """A flow whose parameters, which Prefect stores, are configuration only."""
-    return prefect.Flow(function, name=f"leaspy-{function.__name__}", persist_result=False, on_failure=[_announce])
+def flow(function: Callable[P, State | None]) -> prefect.Flow[P, State | None]:
+    """A flow whose parameters, which Prefect stores, are configuration only. A worker may start it."""
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> State | None:
+        if deployment.id:
+            _claim()
+        try:
+            with confidential(function.__name__):
+                return function(*arguments, **options)
+        except HeldBack as error:
+            if not deployment.id:
+                raise
+            return ending(str(error), held=True)
+
+    return prefect.Flow(guarded, name=f"leaspy-{function.__name__}", persist_result=False, on_failure=[_print_failure])
+
+
+def ending(message: str, held: bool) -> State:
+    """Nobody reads what a schedule prints, so one that held back fails, under a name of its own."""
+    if held and deployment.id:
+        terminal.line("Held back", message)
+        return Failed(name=HELD_BACK, message=message)
+    return Completed(message=message)
+
+
+def log(message: str) -> None:
+    prefect.get_run_logger().info("%s", message)
+
+
+def announce(heading: str, message: str) -> None:
+    """Tell the terminal and Prefect."""
+    terminal.line(heading, message)
+    log(message)
+
+
+def rename(name: str) -> None:
+    with prefect.get_client(sync_client=True) as client:
+        client.update_flow_run(flow_run.id, name=name)
+
+
+def summarize(tracked: "Tracked", lines: list[tuple[str, str]], table: str = "") -> None:
+    """Show the outcome in both interfaces, each with a link to the other."""
+    text = "\n".join([*(terminal.headed(*each) for each in lines), "", table]).strip()
+    wrapped = (part for row in text.splitlines() for part in ([row] if row in table else _wrapped(row)))
+    verbatim = "".join(f"    {row}\n" for row in wrapped)  # names from the user's files are not Markdown
+    if server.is_private() and not links.own_mlflow():
+        experiment = tracked.describe(f"[Prefect flow run]({links.PREFECT_ROUTE}/{flow_run.id})\n\n{verbatim}")
+        address = f"{links.MLFLOW_ROUTE}/{experiment}/{tracked.run_id}"
+    else:
+        page = links.to_prefect(flow_run.id) if server.is_private() else flow_run.ui_url
+        experiment = tracked.describe(f"[Prefect flow run]({page})\n\n{verbatim}" if page else verbatim)
+        address = links.to_mlflow(experiment, str(tracked.run_id))
+    create_markdown_artifact(f"[MLflow run]({address})\n\n{verbatim}", "summary")
+
+
+def _wrapped(row: str) -> list[str]:
+    return textwrap.wrap(row, 76, subsequent_indent=terminal.headed("", ""), break_on_hyphens=False)
 
 
 def pages(read: Callable[..., list[Any]], **filters: Any) -> list[Any]:
@@ -70,10 +145,9 @@ def connected() -> Iterator[SyncPrefectClient]:
         APILogHandler().flush()
 
 
-def claim() -> None:
-    """Call first in a flow that a worker may start: it is marked as this process's, and ends if the worker does."""
-    if not deployment.id:
-        return
+def _claim() -> None:
+    """Mark a scheduled run as this process's, and end it if its worker ends."""
+    terminal.use_utf8()
     with prefect.get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, tags=[*flow_run.tags, *_marks()])
     if worker := os.environ.get(WORKER_LEASE):

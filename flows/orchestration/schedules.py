@@ -1,30 +1,36 @@
-"""Cron deployments of a run or a sweep, and the workers that serve them."""
+"""Cron deployments of a flow, and the workers that serve them."""
 
 import asyncio
 import logging
 import os
 import socket
+import threading
+import time
 from contextlib import suppress
-from pathlib import Path
-from typing import get_args
+from datetime import UTC, datetime
+from typing import Any, get_args
 
+import httpx
 import pandas as pd
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
-from prefect.client.schemas.filters import WorkPoolFilter
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.states import Cancelled
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
 from leaspy_lib.errors import InputError, unknown
 
-from ..config.schema import ComputeSettings, Config, Sweep
+from ..config.schema import ComputeSettings, Job
 from ..runtime import home, liveness, terminal
 from .engine import WORKER_LEASE, pages
 
 POOL = "leaspy-flow"
+SECONDS_BETWEEN_CHECKS = 5
 QUEUES = get_args(ComputeSettings.model_fields["queue"].annotation)
 
 
@@ -43,50 +49,72 @@ def _deployments(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
     return {deployment.name: deployment for deployment in pages(client.read_deployments, work_pool_filter=in_pool)}
 
 
-def create(client: SyncPrefectClient, members: list[Config], cron: str, timezone: str) -> None:
-    """The configuration is stored resolved, so the worker needs none of its files."""
-    config = members[0]
+def create(client: SyncPrefectClient, job: Job, flow: str, parameters: dict[str, Any], cron: str, zone: str) -> None:
+    """Repeat the flow `module.function`. Its parameters are stored resolved, so the worker needs no YAML file."""
+    from prefect.server.schemas.schedules import CronSchedule as ServerCronSchedule
+
     try:
-        schedule = CronSchedule(cron=cron, timezone=timezone)
+        schedule = CronSchedule(cron=cron, timezone=zone)
+        asyncio.run(ServerCronSchedule(cron=cron, timezone=zone).get_dates(n=1))
     except ValidationError as error:
         raise InputError(
             f"Bad {error.errors()[0]['loc'][0]}. Write them as in --cron '0 6 * * 1' --timezone Europe/Paris."
         ) from None
-    for path in {path for member in members for path in (member.data.path, member.data.subjects) if path}:
-        if not Path(path).is_file():
-            raise InputError(f"There is no file {path}. A schedule needs its data to be in place.")
-    if config.name in _deployments(client):
-        raise InputError(f"There is a schedule {config.name!r} already. Remove it first, or give another `name`.")
-    if len(members) > 1:
-        flow, parameters = "sweep", {"plan": Sweep.of(members).model_dump()}
-    else:
-        flow, parameters = "run", {"config": config.model_dump()}
+    except ValueError:
+        raise InputError(
+            f"No date matches --cron {cron!r}. Its fields are minute, hour, day, month, weekday."
+        ) from None
+    if job.name in _deployments(client):
+        raise InputError(f"There is a schedule {job.name!r} already. Remove it first, or give another `name`.")
     _ensure_pool(client)
     client.create_deployment(
-        client.create_flow_from_name(f"leaspy-{flow}"),
-        config.name,
+        client.create_flow_from_name(f"leaspy-{flow.rpartition('.')[-1]}"),
+        job.name,
         schedules=[DeploymentScheduleCreate(schedule=schedule)],
         parameters=parameters,
         work_pool_name=POOL,
-        work_queue_name=config.compute.queue,
-        entrypoint=f"leaspy_flows.{flow}.{flow}",
+        work_queue_name=job.compute.queue,
+        entrypoint=f"leaspy_flows.{flow}",
         job_variables={"env": home.PRIVACY},  # for workers that `serve` did not start
     )
 
 
-def listing(client: SyncPrefectClient) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "name": name,
-            "flow": str(deployment.entrypoint).rpartition(".")[-1],
-            "cron": getattr(each.schedule, "cron", None),
-            "timezone": getattr(each.schedule, "timezone", None),
-            "queue": deployment.work_queue_name,
-            "state": "paused" if deployment.paused or not each.active else "active",
-        }
-        for name, deployment in _deployments(client).items()
-        for each in deployment.schedules
-    )
+def listing(client: SyncPrefectClient) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The schedules, and by name the message of each last run that did not go well."""
+    rows, troubles = [], {}
+    for name, deployment in _deployments(client).items():
+        ended = _runs_of(deployment, state={"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}})
+        runs = client.read_flow_runs(flow_run_filter=ended, sort=FlowRunSort.EXPECTED_START_TIME_DESC, limit=1)
+        last = runs[0].state if runs else None
+        if last and not last.is_completed():
+            troubles[name] = f"{last.name}: {last.message}"
+        rows += [
+            {
+                "name": name,
+                "flow": str(deployment.entrypoint).rpartition(".")[-1],
+                "cron": getattr(each.schedule, "cron", None),
+                "timezone": getattr(each.schedule, "timezone", None),
+                "queue": deployment.work_queue_name,
+                "state": "paused" if deployment.paused or not each.active else "active",
+                "last run": last.name if last else "",
+            }
+            for each in deployment.schedules
+        ]
+    return pd.DataFrame(rows), troubles
+
+
+def _runs_of(deployment: DeploymentResponse, **conditions: Any) -> FlowRunFilter:
+    return FlowRunFilter.model_validate({"deployment_id": {"any_": [deployment.id]}, **conditions})
+
+
+def drop_superseded(client: SyncPrefectClient) -> None:
+    """Of a schedule's runs that are due, only the newest is kept: they would all read the same data."""
+    due = {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": datetime.now(UTC)}}
+    for deployment in _deployments(client).values():
+        waiting = _runs_of(deployment, **due)
+        runs = pages(client.read_flow_runs, flow_run_filter=waiting, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
+        for run in [run for run in runs if run.auto_scheduled][1:]:
+            client.set_flow_run_state(run.id, Cancelled(name="Superseded", message="A later run was due too."))
 
 
 def change(client: SyncPrefectClient, name: str, action: str) -> None:
@@ -106,4 +134,13 @@ def serve(client: SyncPrefectClient, queue: str) -> None:
         logging.getLogger(sender).setLevel(logging.ERROR)
     name = f"{queue} {socket.gethostname()} {os.getpid()}"
     worker = ProcessWorker(POOL, [queue], name, create_pool_if_not_found=False, limit=1)
+    drop_superseded(client)
+    threading.Thread(target=_keep_dropping, args=[client], daemon=True).start()  # runs pile up behind a long one too
     asyncio.run(worker.start(printer=terminal.say))
+
+
+def _keep_dropping(client: SyncPrefectClient) -> None:
+    while True:
+        time.sleep(SECONDS_BETWEEN_CHECKS)
+        with suppress(httpx.HTTPError, ObjectNotFound, RuntimeError):  # the last once the worker has stopped
+            drop_superseded(client)

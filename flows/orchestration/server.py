@@ -8,16 +8,20 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from ..runtime import home, liveness
+from ..runtime import home, links, liveness
 
 HOST = "127.0.0.1"
-PASSWORD = "prefect-password"
 CLIENT = "client"  # the kind of lease that keeps the server alive
+PATIENCE = 60  # seconds for an earlier server to stop
 
 
 def listen(preferred_port: int = 0) -> socket.socket:
@@ -30,10 +34,6 @@ def listen(preferred_port: int = 0) -> socket.socket:
 
 def is_private() -> bool:
     return os.environ.get("PREFECT_HOME") == str(home.root() / "prefect")
-
-
-def password_file() -> Path:
-    return home.folder("tokens") / PASSWORD
 
 
 def log_file() -> Path:
@@ -50,10 +50,10 @@ def prefect_api(preferred_port: int = 0) -> Iterator[str | None]:
         yield None
         return
     os.environ["PREFECT_HOME"] = str(home.folder("prefect"))
-    os.environ["PREFECT_API_AUTH_STRING"] = home.token(PASSWORD, "leaspy:")
+    os.environ["PREFECT_API_AUTH_STRING"] = home.login()
     with home.lock("server-address"):
-        client = liveness.Lease(CLIENT)
         port, server = _running() or _start(preferred_port)
+        client = liveness.Lease(CLIENT)
     os.environ["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
     try:
         yield server
@@ -73,47 +73,69 @@ def _is_used() -> bool:
 
 
 def _running() -> list[str] | None:
-    address = _address_file().read_text().split() if _address_file().exists() else []
-    return address if address and liveness.is_held(address[-1]) else None
+    """The port and the lease of the server that commands may join."""
+    with suppress(FileNotFoundError):
+        address = _address_file().read_text(encoding="ascii").split()
+        if len(address) == 2 and liveness.is_held(address[1]):
+            return address
+    return None
 
 
 def _start(preferred_port: int) -> list[str]:
-    with log_file().open("a") as log:
-        command = [sys.executable, "-P", "-m", __name__, str(preferred_port)]
-        # In a session of its own, so that Ctrl-C in one command spares the others.
+    if (database := home.folder("prefect") / "prefect.db").exists():
+        home.check_database(database, "the schedules and the states of flows", may_be_empty=True)
+    with log_file().open("ab") as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+            [sys.executable, "-P", "-m", __name__, str(preferred_port)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            # Apart from this terminal, so that Ctrl-C in one command, or closing its window, spares the others.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+            | getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     if not (address := process.stdout and process.stdout.readline()):
         raise ConnectionError(f"The Prefect server did not start. See {log_file()}.")
-    _address_file().write_text(address)
-    return address.split()
+    _address_file().write_bytes(address)
+    return address.decode().split()
 
 
 def _retire() -> bool:
-    """Withdraw the address if no command is left, so that the next one starts a new server."""
+    """Withdraw the address if no command is left. A server whose address was lost is of no use to any."""
     with home.lock("server-address"):
+        if (_running() or [""])[-1] != liveness.this_process():
+            return True
         if liveness.any_held(CLIENT):
             return False
-        _address_file().unlink(missing_ok=True)
+        _address_file().unlink()
         return True
 
 
-async def _serve(listener: socket.socket) -> None:
+async def _serve(listener: socket.socket, app: Any, retired: threading.Event) -> None:
     import uvicorn
-    from prefect.server.api.server import create_app
     from prefect.server.utilities.messaging.memory import METRICS
 
-    server = uvicorn.Server(uvicorn.Config(create_app(final=True), log_level="warning", timeout_graceful_shutdown=5))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
     serving = asyncio.create_task(server.serve([listener]))
-    while not serving.done() and not (server.started and await asyncio.to_thread(_retire)):
+    while not serving.done() and not (server.started and retired.is_set()):
         await asyncio.sleep(liveness.POLL_SECONDS)
     with suppress(TimeoutError):  # task records wait in a queue, which stopping would discard
         async with asyncio.timeout(20):
             while any(count["published"] > count["consumed"] + count["retried"] for count in METRICS.values()):
                 await asyncio.sleep(0.01)
     server.should_exit = True
-    await serving
+    await asyncio.wait([serving], timeout=20)
+
+
+def _application() -> Any:
+    from prefect.server.api.server import create_app
+    from starlette.responses import RedirectResponse
+    from starlette.routing import Route
+
+    app, path = create_app(final=True), links.MLFLOW_ROUTE + "/{experiment:int}/{run}"
+    app.router.routes.insert(0, Route(path, lambda request: RedirectResponse(links.to_mlflow(**request.path_params))))
+    return app
 
 
 def _main(preferred_port: int) -> None:
@@ -131,10 +153,27 @@ def _main(preferred_port: int) -> None:
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
     }
-    with home.lock("server-database"):  # the previous server may still be stopping
-        asyncio.run(_serve(listener))
-    os._exit(0)  # the command is waiting, and the interpreter's own clean-up takes a second
+    retired, writing = threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        with suppress(OSError):  # its home is gone
+            while not _retire():
+                time.sleep(liveness.POLL_SECONDS)
+        retired.set()
+        if writing.acquire(blocking=False):  # a command that is refused at once does not wait for these imports
+            os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    import_module("prefect.server.api.server")
+    with home.lock("server-database", PATIENCE):
+        writing.acquire()
+        asyncio.new_event_loop().run_until_complete(_serve(listener, _application(), retired))
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]))
+    try:
+        _main(int(sys.argv[1]))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)  # the interpreter's own clean-up takes a second, and after an error may wait for ever on a thread

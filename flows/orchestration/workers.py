@@ -1,4 +1,4 @@
-"""Where a sweep's members are computed: in local processes, or on a Dask cluster.
+"""Where stages are computed: here, in local processes, or on a Dask cluster.
 
 Workers get data and return results. They need no server, password or shared folder.
 """
@@ -8,21 +8,24 @@ import os
 import pickle
 import queue
 import signal
+import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from leaspy_lib.errors import InputError
 
 from ..config.schema import ComputeSettings, Config
-from ..runtime import home, liveness
+from ..runtime import home, liveness, terminal
 from ..runtime.failures import Failure, Transient, missing_extra
 
 R = TypeVar("R")
+SECONDS_BETWEEN_LOOKS = 2  # at whether a cluster still has workers
 
 
 class Interrupted(BaseException):
@@ -36,9 +39,11 @@ class Workers(ABC):
     def call(self, function: Callable[..., R], config: Config, *arguments: Any) -> R:
         """Wait for `function(config, *arguments)`, computed on a worker that suits the configuration."""
 
-    @abstractmethod
     def check(self, compute: ComputeSettings) -> None:
         """Refuse a device that no worker has."""
+        from ..experiment.stages import prepare  # not above: a new process sets itself up before importing PyTorch
+
+        prepare(compute)
 
     @abstractmethod
     def close(self) -> None:
@@ -47,6 +52,16 @@ class Workers(ABC):
 
 def start(compute: ComputeSettings, members: int) -> Workers:
     return Cluster(compute) if compute.scheduler else Processes(compute, members)
+
+
+class ThisProcess(Workers):
+    slots = 1
+
+    def call(self, function: Callable[..., R], config: Config, *arguments: Any) -> R:
+        return function(config, *arguments)
+
+    def close(self) -> None:
+        """Nothing outlives a call."""
 
 
 def _end_with(lease: str) -> None:
@@ -88,16 +103,15 @@ class Processes(Workers):
         self._idle.put(pool)
         return future.result()
 
-    def check(self, compute: ComputeSettings) -> None:
-        from ..experiment.stages import prepare
-
-        prepare(compute)
-
     def close(self) -> None:
         self._is_closed = True
         self._lease.end()
         for pool in self._pools:
             pool.shutdown(cancel_futures=True)
+
+
+def _offers_gpu(worker: dict[str, Any]) -> bool:
+    return worker["resources"].get("GPU", 0) >= 1
 
 
 class Cluster(Workers):
@@ -113,8 +127,10 @@ class Cluster(Workers):
             self._client = distributed.Client(compute.scheduler, set_as_default=False, timeout=15)
         except (OSError, ValueError):
             raise InputError(f"No Dask scheduler answers at {compute.scheduler}. Check compute.scheduler.") from None
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        self._has_gpu = any(worker["resources"].get("GPU", 0) >= 1 for worker in workers)
+        self._address, self._is_closed, self._is_waiting = compute.scheduler, False, False
+        while not (workers := self._workers()) and compute.device != "cuda":
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+        self._has_gpu = any(map(_offers_gpu, workers))
         self.slots = compute.workers or max(1, sum(worker["nthreads"] for worker in workers))
 
     def call(self, function: Callable[..., R], config: Config, *arguments: Any) -> R:
@@ -124,15 +140,19 @@ class Cluster(Workers):
         resources = {"GPU": 1} if self._has_gpu and config.compute.device != "cpu" else None
         work = cloudpickle.dumps(partial(function, config, *arguments))  # or the scheduler would import PyTorch
         try:
-            return self._client.submit(lambda: pickle.loads(work)(), pure=False, resources=resources).result()
+            future = self._client.submit(lambda: pickle.loads(work)(), pure=False, resources=resources)
+            while True:
+                with suppress(TimeoutError):
+                    return future.result(SECONDS_BETWEEN_LOOKS)
+                self._workers(with_gpu=bool(resources))
         except distributed.KilledWorker:
             raise Failure("Every Dask worker that took this member died. It may need more memory.") from None
-        except (CancelledError, OSError, RuntimeError):
-            if self._client.status in ("closing", "closed"):
-                raise Interrupted from None
-            raise Transient("The connection to the Dask scheduler was lost.") from None
         except ImportError:
             raise Failure("A Dask worker lacks leaspy-flow. Install the same version on every worker.") from None
+        except (InputError, Failure):
+            raise
+        except Exception:  # a stage's own errors are those above; Dask has many for a lost connection
+            raise self._loss() from None
 
     def check(self, compute: ComputeSettings) -> None:
         if compute.device == "cuda" and not self._has_gpu:  # Dask would wait for ever
@@ -141,4 +161,24 @@ class Cluster(Workers):
             )
 
     def close(self) -> None:
+        self._is_closed = True
         self._client.close()
+
+    def _workers(self, with_gpu: bool = False) -> list[dict[str, Any]]:
+        """Those that the scheduler has now. It says so once if there are none."""
+        try:
+            workers = list(self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"].values())
+        except (AttributeError, OSError, RuntimeError):  # a client that has lost its scheduler forgets it
+            raise self._loss() from None
+        workers = [worker for worker in workers if _offers_gpu(worker) or not with_gpu]
+        if not workers and not self._is_waiting:
+            start = f"dask worker {self._address}{' --resources GPU=1' * with_gpu}"
+            terminal.line("Waiting", f"The Dask scheduler has no worker for this sweep. Start one with: {start}")
+        self._is_waiting = not workers
+        return workers
+
+    def _loss(self) -> BaseException:
+        if self._is_closed:
+            return Interrupted()
+        failure = Transient if self._client.status == "running" else Failure
+        return failure(f"The connection to the Dask scheduler at {self._address} was lost.")

@@ -4,11 +4,16 @@ import atexit
 import gc
 import os
 import secrets
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
 
+from leaspy_lib.errors import InputError
 from leaspy_lib.files import replacing
+
+LOGIN = "prefect-password"  # the file in tokens/
 
 # Without these, Prefect and MLflow report to their makers, and MLflow stores environment variables and loads pickles.
 PRIVACY = {
@@ -48,19 +53,40 @@ def folder(name: str) -> Path:
     return path
 
 
-def lock(name: str) -> FileLock:
+def lock(name: str, timeout: float = -1) -> FileLock:
     """A lock between the processes of this home."""
-    return FileLock(folder("locks") / name)
+    return FileLock(folder("locks") / name, timeout)
 
 
 def token(name: str, prefix: str = "") -> str:
     """A random word that is made once for this home, and that only its owner can read."""
     path = folder("tokens") / name
     with lock("tokens"):
-        if not path.exists():
+        if not path.exists() or not path.stat().st_size:
             with replacing(path) as temporary:
-                temporary.write_text(prefix + secrets.token_hex(16))
-    return path.read_text()
+                temporary.write_text(prefix + secrets.token_hex(16), encoding="ascii")
+    return path.read_text(encoding="utf-8").strip()
+
+
+def login() -> str:
+    """`leaspy:PASSWORD`, for both of the home's servers."""
+    return token(LOGIN, "leaspy:")
+
+
+def check_database(path: Path, content: str, may_be_empty: bool = False) -> None:
+    """Refuse a SQLite file that was cut short or overwritten. A new one is never made in its place unasked."""
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as connection:
+            is_whole = connection.execute("select count(*) from sqlite_master").fetchone()[0] or may_be_empty
+    except sqlite3.OperationalError as error:
+        raise OSError(f"{path} cannot be opened: {error}.") from None
+    except sqlite3.DatabaseError:
+        is_whole = False
+    if not is_whole:
+        raise InputError(
+            f"{path}, which holds {content}, is damaged. Restore it from a backup, or move it away to start an empty "
+            "one. Output folders and the models in them do not depend on it."
+        )
 
 
 def collect_garbage_rarely() -> None:
@@ -71,7 +97,7 @@ def collect_garbage_rarely() -> None:
 
 def prepare_environment() -> None:
     """Call before importing Prefect or MLflow. Child processes inherit the result."""
-    os.environ.update(DEFAULTS | dict(os.environ) | PRIVACY)
+    os.environ.update(DEFAULTS | dict(os.environ) | PRIVACY | {"PYTHONIOENCODING": "utf-8"})
     if os.environ.get("LEASPY_HOME"):
         os.environ["LEASPY_HOME"] = str(root())  # workers start in another folder
     # A proxy set for the whole machine would otherwise be sent the traffic of our own servers.

@@ -5,7 +5,9 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -25,7 +27,7 @@ class Lease:
 
     def end(self) -> None:
         self._lock.release()
-        self._path.unlink(missing_ok=True)
+        _remove(self._path)
 
 
 @cache
@@ -40,10 +42,16 @@ def is_held(name: str) -> bool:
     try:
         with FileLock(path, timeout=0):
             pass
-    except Timeout:
+    except (Timeout, PermissionError):  # the second while Windows removes it: the next look tells
         return True
-    path.unlink(missing_ok=True)
+    _remove(path)
     return False
+
+
+def _remove(path: Path) -> None:
+    """Windows refuses while another process is looking at the file, and then that one removes it."""
+    with suppress(FileNotFoundError, PermissionError):
+        path.unlink()
 
 
 def any_held(kind: str) -> bool:

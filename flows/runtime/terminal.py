@@ -2,51 +2,47 @@
 
 from __future__ import annotations
 
+import io
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # a command loads this module before it has checked its configuration
     import pandas as pd
 
-    from ..experiment.record import Record
 
-FIGURES = {
-    "Fit": {"log_likelihood": "log-likelihood {:.1f}", "bic": "BIC {:.1f}"},
-    "Held out": {
-        "scaled_mae": "forecast error {:.3f} SD",
-        "last_value_scaled_mae": "last value {:.3f}",
-        "lme_scaled_mae": "linear mixed model {:.3f}",
-        "coverage": "95% intervals cover {:.0%}",
-    },
-    "Events": {
-        "auc": "AUC {:.3f}",
-        "auc_lower": "at least {:.2f} by its 95% interval",
-        "brier": "Brier score {:.3f}",
-        "brier_null": "with one risk for all {:.3f}",
-    },
-}
+def use_utf8() -> None:
+    """Redirected output would take a Windows code page, which has no room for a name such as Aβ42."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def say(text: str = "") -> None:
-    print(text, flush=True)
+    print(f"{text}\n", end="", flush=True)  # in one piece, since a sweep's threads share the terminal
+
+
+def headed(heading: str, text: object) -> str:
+    return f"{heading:<12}{text}"
 
 
 def line(heading: str, text: object) -> None:
-    say(f"{heading:<12}{text}")
+    say(headed(heading, text))
+
+
+def lines(items: Iterable[tuple[str, str]]) -> None:
+    for heading, text in items:
+        line(heading, text)
+
+
+def as_text(frame: pd.DataFrame, index: bool = False) -> str:
+    return frame.to_string(index=index, na_rep="", float_format="{:.6g}".format)
 
 
 def table(frame: pd.DataFrame, index: bool = False, empty: str = "") -> None:
-    say(frame.to_string(index=index, na_rep="", float_format="{:.6g}".format) if len(frame) else empty)
+    say(as_text(frame, index) if len(frame) else empty)
 
 
 def short(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def summary(record: Record) -> None:
-    line("Verdict", record.verdict)
-    for heading, templates in FIGURES.items():
-        if shown := [text.format(record.metrics[name]) for name, text in templates.items() if name in record.metrics]:
-            line(heading, ", ".join(shown))
-    for note in record.notes:
-        line("Note", note)

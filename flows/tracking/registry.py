@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
+from mlflow.entities import RunData
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -17,6 +19,7 @@ from .store import client, downloaded, every
 CHAMPION = "champion"
 REPLACED = "replaced"  # on a version: the champion that it took the alias from
 FIT = "model/data/fit"  # where a run keeps model.json and run.json
+OUR_TAGS = {"kind", "outcomes", "fingerprint", "converged", "promoted", "decision"}
 
 
 def aliases(name: str) -> dict[str, str]:
@@ -32,6 +35,22 @@ def aliases(name: str) -> dict[str, str]:
     )
 
 
+def versions(name: str | None = None) -> list[ModelVersion]:
+    """Of one name or of all, whoever registered them."""
+    found = every(client().search_model_versions, name and f"name = {name!r}")
+    return sorted(found, key=lambda version: (version.name, int(version.version)))
+
+
+def is_ours(version: ModelVersion) -> bool:
+    return bool(version.run_id) and version.tags.keys() >= OUR_TAGS
+
+
+def run_of(version: ModelVersion) -> str:
+    if not version.run_id:
+        raise InputError(f"Version {version.version} of {version.name!r} was registered without a run.")
+    return version.run_id
+
+
 def find(address: str) -> ModelVersion:
     """From models:/name@alias or models:/name/version. The prefix is optional, and a bare name means its champion."""
     if not (match := re.fullmatch(r"(?:models:/)?([^/@]+)(?:@(.+)|/(\d+|latest))?", address)):
@@ -39,9 +58,12 @@ def find(address: str) -> ModelVersion:
     name, alias, number = match.groups()
     known = aliases(name)
     if number == "latest":
-        return max(client().get_latest_versions(name), key=lambda version: int(version.version))
+        number = max((version.version for version in versions(name)), key=int, default="1")
     if not (number := number or known.get(alias or CHAMPION)):
-        raise InputError(f"No version of {name!r} has the alias {alias or CHAMPION!r}. See `leaspy-flow models list`.")
+        raise InputError(
+            f"No version of {name!r} has the alias {alias or CHAMPION!r}. "
+            f"`leaspy-flow models show {name}/latest` says why the newest is not the champion."
+        )
     try:
         return client().get_model_version(name, number)
     except MlflowException as error:
@@ -52,14 +74,14 @@ def find(address: str) -> ModelVersion:
 
 @contextmanager
 def fit_of(version: ModelVersion) -> Iterator[Path]:
-    with downloaded(str(version.run_id), FIT) as folder:
+    with downloaded(run_of(version), FIT) as folder:
         yield folder
 
 
 def describe(version: ModelVersion) -> str:
-    run = client().get_run(str(version.run_id))
-    settings = {name: value for name, value in run.data.params.items() if not name.startswith("version.")}
-    metrics = {name: f"{value:.6g}" for name, value in run.data.metrics.items() if not name.startswith("trace/")}
+    logged = client().get_run(run_of(version)).data if is_ours(version) else RunData()
+    settings = {name: value for name, value in logged.params.items() if not name.startswith("version.")}
+    metrics = {name: f"{value:.6g}" for name, value in logged.metrics.items() if not name.startswith("trace/")}
     about = {"alias": " ".join(version.aliases), "run": version.run_id} | version.tags
     sections: dict[str, dict] = {
         f"models:/{version.name}/{version.version}": about,
@@ -90,27 +112,24 @@ def roll_back(name: str) -> ModelVersion:
 
 
 def listing(name: str | None, outcome: str | None, kind: str | None, fingerprint: str | None) -> pd.DataFrame:
-    """The versions that this project registered and that meet every given condition."""
-    versions = [
-        version
-        for version in every(client().search_model_versions, "tags.fingerprint like '%'")
-        if name in (None, version.name)
-        and kind in (None, version.tags["kind"])
-        and version.tags["fingerprint"].startswith(fingerprint or "")
-        and (outcome is None or outcome.casefold() in map(str.casefold, json.loads(version.tags["outcomes"])))
-    ]
-    known = {name: aliases(name) for name in {version.name for version in versions}}
-    rows = [
-        {
-            "name": version.name,
-            "version": int(version.version),
-            "alias": " ".join(alias for alias, number in known[version.name].items() if number == str(version.version)),
-            "kind": version.tags["kind"],
-            "converged": version.tags["converged"],
-            "outcomes": ", ".join(json.loads(version.tags["outcomes"])),
-            "data": version.tags["fingerprint"][:12],
-            "run": version.run_id,
-        }
-        for version in sorted(versions, key=lambda version: (version.name, int(version.version)))
-    ]
+    """The versions that meet every given condition. Of those that others registered, little is known."""
+    known, rows = cache(aliases), []
+    for version in versions(name):
+        tags = version.tags if is_ours(version) else dict.fromkeys(OUR_TAGS, "")
+        outcomes = json.loads(tags["outcomes"] or "[]")
+        has_outcome = outcome is None or outcome.casefold() in map(str.casefold, outcomes)
+        if has_outcome and kind in (None, tags["kind"]) and tags["fingerprint"].startswith(fingerprint or ""):
+            held = [alias for alias, number in known(version.name).items() if number == str(version.version)]
+            rows.append(
+                {
+                    "name": version.name,
+                    "version": int(version.version),
+                    "alias": " ".join(held),
+                    "kind": tags["kind"],
+                    "converged": tags["converged"],
+                    "outcomes": ", ".join(outcomes),
+                    "data": tags["fingerprint"][:12],
+                    "run": version.run_id or "",
+                }
+            )
     return pd.DataFrame(rows)

@@ -14,10 +14,10 @@ from mlflow.types import ParamSchema, ParamSpec
 
 from .. import prediction
 from ..config.schema import Config
-from ..experiment.outputs import MODEL, REPORT
-from ..experiment.record import PACKAGES, RECORD, environment, settings_key
-from ..experiment.stages import Results
-from .store import Tracked
+from ..experiment.outputs import about_subjects
+from ..experiment.record import MODEL, PACKAGES, RECORD, environment, settings_key
+from ..experiment.results import Results
+from .runs import Tracked
 
 KEY, SETTINGS = "leaspy.key", "leaspy.settings"
 CURVES = ("log_likelihood", "tau_mean", "tau_std", "xi_std")  # every trace is in traces.csv
@@ -26,15 +26,9 @@ CURVE_POINTS = 40
 warnings.filterwarnings("ignore", ".*An input example was not provided")  # an example would be a patient
 
 
-def label(config: Config, key: str) -> str:
-    return f"{config.model.kind}-{key[:8]}"
-
-
-def track(config: Config, fingerprint: str, key: str, tags: dict[str, str], title: str | None = None) -> Tracked:
+def track(config: Config, fingerprint: str, key: str, tags: dict[str, str], title: str) -> Tracked:
     settings = config.flat() | {"data.fingerprint": fingerprint}
-    return Tracked(
-        config.name, title or label(config, key), settings, tags | {KEY: key, SETTINGS: settings_key(config)}
-    )
+    return Tracked(config.name, title, settings, tags | {KEY: key, SETTINGS: settings_key(config)})
 
 
 def log_results(run: Tracked, results: Results, folder: Path) -> None:
@@ -44,14 +38,15 @@ def log_results(run: Tracked, results: Results, folder: Path) -> None:
     run.log(
         {f"version.{name}": version for name, version in versions.items()},
         record.metrics | {"converged": float(record.converged)},
-        _curves(results.aggregates.get("traces", pd.DataFrame())),
+        {} if record.is_withheld else _curves(results.aggregates.get("traces", pd.DataFrame())),
     )
-    private = {REPORT, *(f"{name}.csv" for name in results.individuals)}
+    if record.is_withheld:
+        return
     with run.artifacts() as artifacts:
-        for name in set(record.files) - (set() if record.config.tracking.subjects else private):
-            shutil.copyfile(folder / name, artifacts / name)
+        for name in set(record.files) - (set() if record.config.tracking.subjects else about_subjects(results)):
+            shutil.copy(folder / name, artifacts / name)
         (artifacts / "figures").mkdir()
-        for name, image in results.figures.items():
+        for name, image in results.report.figures.items() if results.report else ():
             (artifacts / "figures" / f"{name}.png").write_bytes(image)
         _save_pyfunc(folder, artifacts / "model")
 

@@ -11,14 +11,23 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager, redirect_stdout, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
+import httpx
+import pandas as pd
+import psutil
 import pytest
 
-if not all(map(find_spec, ("prefect", "mlflow", "hydra", "psutil", "leaspy_flows"))):
-    collect_ignore_glob = ["test_*.py"]
+from leaspy_flows.cli.program import parse
+from leaspy_flows.config.composition import compose
+from leaspy_flows.config.schema import Config
+from leaspy_flows.experiment import checkpoints, outputs, stages
+from leaspy_flows.experiment.record import run_key
+from leaspy_flows.experiment.results import gather
+from leaspy_flows.runtime.home import PRIVACY
+from leaspy_flows.tracking import promotion, store, uploads
+from leaspy_lib.examples import example_path
 
 PATIENCE = 180  # seconds; only a failing test waits this long
 # Without these, Prefect and MLflow cannot tell that they are under test, and behave as they do for a user.
@@ -41,8 +50,8 @@ class Command:
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(words, cwd=site.work, env=environment, stdout=out, stderr=err)
 
-    out = property(lambda self: self._out.read_text())
-    err = property(lambda self: self._err.read_text())
+    out = property(lambda self: self._out.read_text(encoding="utf-8"))
+    err = property(lambda self: self._err.read_text(encoding="utf-8"))
 
     def expect(self, pattern):
         wait_for(lambda: self.process.poll() is not None or re.search(pattern, self.out + self.err, re.M))
@@ -54,8 +63,15 @@ class Command:
         assert self.process.wait(PATIENCE) == status, self.out + self.err
         return self
 
+    def paused(self):
+        """Wait until it has stopped itself at PAUSE_AT."""
+        wait_for(lambda: self.process.poll() is not None or psutil.Process(self.process.pid).status() == "stopped")
+        assert self.process.poll() is None, self.out + self.err
+        return self
+
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
+        self.process.send_signal(signal.SIGCONT)
         self.process.wait(PATIENCE)
         return self
 
@@ -90,21 +106,36 @@ class Site:
     def run(self, line, status=0, **environment):
         return self.start(line, **environment).ends(status)
 
+    def up(self):
+        command = self.start("up --prefect-port 0 --mlflow-port 0")
+        command.expect("Stop with")
+        command.prefect, command.mlflow = (command.expect(rf"^{name} +(http\S+)")[1] for name in ("Prefect", "MLflow"))
+        command.login = tuple((self.home / "tokens/prefect-password").read_text().split(":"))
+        return command
+
+    def fire(self, up, schedule):
+        """Have a worker run the schedule now. Returns the name of the state that it ends in."""
+        with httpx.Client(base_url=f"{up.prefect}/api", auth=up.login, trust_env=False, timeout=PATIENCE) as api:
+
+            def post(path):
+                return wait_for(lambda: (reply := api.post(path, json={})).status_code != 503 and reply).json()  # busy
+
+            [found] = [each for each in post("/deployments/filter") if each["name"] == schedule]
+            run = post(f"/deployments/{found['id']}/create_flow_run")["id"]
+        ended = f"select state_name from flow_run where id = '{run}' and end_time is not null"
+        return wait_for(lambda: self.query("prefect", ended))[0][0]
+
     def python(self, line, **environment):
         self.commands.append(Command([sys.executable, *shlex.split(line)], self, self.environment | environment))
         return self.commands[-1]
 
     def tool(self, line, **environment):
         """Start a module of MLflow or Dask, as a user who has read about privacy would."""
-        from leaspy_flows.runtime.home import PRIVACY
-
         return self.python(f"-m {line}", **PRIVACY | environment)
 
     @contextmanager
     def inside(self, **environment):
         """Make this process act in the site, which spares the imports of a new one."""
-        from leaspy_flows.tracking import store
-
         with patch.dict(os.environ, LEASPY_HOME=str(self.home), **environment), pytest.MonkeyPatch.context() as monkey:
             monkey.chdir(self.work)
             store.client.cache_clear()
@@ -112,12 +143,40 @@ class Site:
 
     def call(self, line, **environment):
         """The output of a command that needs no Prefect, called in this process."""
-        from leaspy_flows.cli.program import parse
-
         with self.inside(**environment), redirect_stdout(io.StringIO()) as out:
             arguments = parse(shlex.split(line))
             arguments.handler(arguments)
         return out.getvalue()
+
+    def analyse(self, settings):
+        """The results of a run's stages, performed in this process, and its data."""
+        with self.inside():
+            [config] = compose(Config, shlex.split(f"{self.QUICK} {settings}"))
+            data = stages.ingest(config.data)
+            key = run_key(config, data.fingerprint())
+            analysis = stages.analyse(data, config, key, lambda stage, _, *given: stages.perform(config, stage, *given))
+            checkpoints.forget(key)
+            return gather(analysis, data, config, key), data
+
+    def enter(self, settings, champion_scores=None):
+        """What the registry makes of a run. It is all that the flow does, without the wait for Prefect."""
+        results, data = self.analyse(settings)
+        record = results.record
+        with self.inside(), uploads.track(record.config, record.fingerprint, record.key, {}, "t") as run:
+            record.run_id = run.open()
+            outputs.publish(results, data, folder := record.config.folder(record.key))
+            uploads.log_results(run, results, folder)
+            for _ in range(2):  # as a retry would
+                entry = promotion.register(
+                    record, data, lambda rival: champion_scores or stages.evaluate(data, rival).metrics
+                )
+            run.close()
+        return entry
+
+    def stored(self):
+        """Every byte that Prefect and MLflow hold."""
+        places = ("prefect/prefect.db*", "mlflow.db*", "artifacts/**/*")
+        return b"".join(path.read_bytes() for place in places for path in self.home.glob(place) if path.is_file())
 
     def query(self, store, sql):
         """Rows straight from the database of "mlflow" or "prefect", with no command in between."""
@@ -134,10 +193,6 @@ class Site:
 
     def cohort(self, name="visits.csv", subjects=slice(40), example="cognition"):
         """Write part of a bundled cohort under telling IDs, with two outcomes on the model's scale."""
-        import pandas as pd
-
-        from leaspy_lib.examples import example_path
-
         visits = pd.read_csv(example_path(example))
         visits = visits[visits["ID"].isin(visits["ID"].unique()[subjects])]
         table = visits.filter(regex="^(TIME|EVENT_.*)$").assign(
@@ -150,8 +205,6 @@ class Site:
 
     def processes(self):
         """The living processes that this site's commands started, however far down."""
-        import psutil
-
         found = psutil.process_iter(["environ", "status"])
         log = self.environment["NETWORK_LOG"]
         return [
@@ -191,10 +244,7 @@ def empty_site(tmp_path):
 @pytest.fixture(scope="module")
 def up(site):
     """`leaspy-flow up`, which saves each command of the module a server of its own."""
-    command = site.start("up --prefect-port 0 --mlflow-port 0")
-    command.expect("Stop with")
-    command.prefect, command.mlflow = (command.expect(rf"^{name} +(http\S+)")[1] for name in ("Prefect", "MLflow"))
-    yield command
+    yield (command := site.up())
     command.stop()
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -74,6 +76,66 @@ def test_written_settings_read_back(tmp_path_factory, name):
     file.write_text(to_yaml({"path": "x", "outcomes": {name: {"best": 0, "worst": 1}}, "time_column": f"{name}."}))
     data = one(f"data={file}").data
     assert (data.outcomes[0].name, data.time_column) == (name, f"{name}.")
+
+
+def test_yes_and_no_are_names_wherever_a_name_can_stand(tmp_path):
+    (file := tmp_path / "cohort.yaml").write_text(
+        "path: x\nid_column: No\ntime_column: 010\nday_first: no  # a flag\ncovariates: [NO, on]\n"
+        "event_labels: {No: 0, Yes: 1, 2: 2}\noutcomes:\n  OFF: {best: 1, worst: 9, log: yes}\n"
+    )
+    assert one(f"data={file}").data.layout() == {
+        "id_column": "No",
+        "time_column": "010",
+        "day_first": False,
+        "covariates": ["NO", "on"],
+        "event_labels": {"No": 0, "Yes": 1, "2": 2},
+        "outcomes": [{"name": "OFF", "best": 1, "worst": 9, "log": True}],
+    }
+    for labels in ("{No:0,Yes:1}", "{No: 0, Décédé: 1}"):
+        assert one(f"data.event_labels={labels}").data.event_labels["No"] == 0
+
+
+def test_on_windows_a_backslash_before_an_interpolation_parts_folders(monkeypatch, tmp_path):
+    assert one(r"output=results\${name}").output.endswith("results${name}")
+    monkeypatch.setattr("leaspy_flows.config.text.SEPARATOR", "\\")
+    (file := tmp_path / "mine.yaml").write_text(r"output: results\${name}\{run}")
+    for argument in (r"output=results\${name}\{run}", f"experiment={file}"):
+        assert one(argument, "name=study").output.endswith(r"results\study\{run}")
+
+
+def printed(line, capsys):
+    with pytest.raises(SystemExit) as end:
+        (arguments := parse(shlex.split(line))).handler(arguments)
+    assert end.value.code == 0
+    return capsys.readouterr().out
+
+
+def test_cfg_prints_the_configuration_and_m_makes_a_sweep(capsys):
+    assert Config.model_validate(yaml.safe_load(printed("run seed=3 --cfg job --resolve", capsys))) == one("seed=3")
+    documents = yaml.safe_load_all(printed("run -m model=lme,linear -c job -p model", capsys))
+    assert list(documents) == [{"kind": "lme"}, {"kind": "linear"}]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("swe", ["sweep"]),
+        ("run mod", ["model.", "model="]),
+        ("run seed=1 evaluation=n", ["evaluation=none"]),
+        ("sweep model.n_cl", ["model.n_clusters="]),
+        ("predict model.json new.csv data.id_c", ["data.id_column="]),
+    ],
+)
+def test_the_shell_completes_commands_groups_and_settings(typed, expected, capsys):
+    line = f"leaspy-flow {typed}"
+    script = f"""{printed("-sc install=bash", capsys)}
+        COMP_WORDBREAKS=' ' COMP_LINE='{line}' COMP_POINT={len(line)} COMP_TYPE=9
+        _python_argcomplete leaspy-flow
+        echo "${{COMPREPLY[@]}}"
+    """
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=os.environ | path)
+    assert sorted(done.stdout.split()) == expected
 
 
 def test_a_mapping_merges_and_a_list_replaces():
@@ -153,7 +215,7 @@ def test_every_command_in_the_manual_is_valid(tmp_path, monkeypatch):
     for line in lines:
         arguments = parse(shlex.split(line, comments=True))
         if "overrides" in arguments and not getattr(arguments, "config_dir", None):
-            sweeping = arguments.command in ("sweep", "schedule")
+            sweeping = arguments.command in ("sweep", "schedule") or getattr(arguments, "multirun", False)
             for job in compose(arguments.schema, arguments.overrides, sweeping=sweeping):
                 job.check()
 

@@ -1,8 +1,10 @@
 """Runs that are refused, interrupted or killed, and servers that go away."""
 
+import itertools
 import re
 import signal
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from leaspy_lib import load
 
 pytestmark = pytest.mark.slow
-STAGES = ["ingest", "fit", "personalize", "simulate", "evaluate", "register"]
+STAGES = ["ingest", "fit", "evaluate", "publish", "upload", "register"]
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +33,11 @@ def test_four_commands_share_an_empty_home(empty_site):
         assert command.ends().err == ""
     assert sorted(site.versions("together")) == [1, 2, 3, 4]
     assert site.query("mlflow", "select status from runs") == [("FINISHED",)] * 4
-    assert site.query("prefect", "select state_type from task_run") == [("COMPLETED",)] * 24
+    assert site.query("prefect", "select state_type from task_run") == [("COMPLETED",)] * 36
     assert len(list(site.work.glob("results/together/*/model.json"))) == 4
     assert not site.processes()
 
-    killed = site.start(f"{line} algorithm.n_iter=50000")
-    killed.expect("^fit")
+    killed = site.start(line, PAUSE_AT="^fit").paused()
     assert len(site.processes()) == 2
     killed.stop(signal.SIGKILL)
     site.wait_for(lambda: not site.processes())  # its server leaves by itself
@@ -45,11 +46,25 @@ def test_four_commands_share_an_empty_home(empty_site):
     assert sorted(site.query("mlflow", "select status from runs")) == [("FINISHED",)] * 4 + [("KILLED",)]
 
 
+def test_a_server_whose_address_is_lost_makes_way_for_the_next(empty_site):
+    """As when a full disk cuts the address short."""
+    site = empty_site
+    first = site.start("schedule list", PAUSE_AT="^import leaspy_flows.orchestration.engine").paused()
+    (site.home / "prefect/address").write_text("")
+    assert "no schedule" in site.run("schedule list").out
+    first.stop(signal.SIGKILL)
+    site.wait_for(lambda: not site.processes())
+
+    (database := site.home / "prefect/prefect.db").write_bytes(database.read_bytes()[:20_000])
+    for log in site.home.glob("prefect/prefect.db-*"):
+        log.unlink()
+    assert re.fullmatch("Error: .*prefect.db.* is damaged.*\n", site.run("schedule list", status=2).err)
+
+
 def test_a_run_killed_at_each_stage_is_recovered(site, line):
     line += " name=killed output=killed"
     for stage in STAGES:
-        command = site.start(line)
-        command.expect(f"^{stage}")
+        command = site.start(line, PAUSE_AT=f"^{stage}").paused()
         assert command.stop(signal.SIGKILL).process.returncode == -signal.SIGKILL
         assert len(site.processes()) == 2  # `up` and its server
         assert site.champion("killed") is None
@@ -65,19 +80,20 @@ def test_a_run_killed_at_each_stage_is_recovered(site, line):
 
 
 def test_a_long_fit_resumes_from_its_checkpoint(site, line):
-    from leaspy_lib.estimation.checkpoint import SECONDS_BETWEEN_WRITES
-
-    line += " name=long evaluation.folds=0 algorithm.n_iter=300"
-    command = site.start(line)
-    command.expect("^fit")
-    while not list(site.home.glob("checkpoints/*.checkpoint")):  # time passes, and costs no processor
-        time.sleep(0.3)
-        command.process.send_signal(signal.SIGSTOP)
-        time.sleep(SECONDS_BETWEEN_WRITES / 2)
-        command.process.send_signal(signal.SIGCONT)
-        assert command.process.poll() is None
-    assert command.stop(signal.SIGTERM).ends(130).err.startswith("Interrupted")
+    line += " name=long evaluation.folds=0 algorithm.n_iter=100"
+    assert site.start(line, PAUSE_AT="^fit").paused().stop(signal.SIGTERM).ends(130).err.startswith("Interrupted")
     assert not site.query("mlflow", "select 1 from runs where status = 'RUNNING'")
+
+    def interrupt_at_checkpoint(new, target, replace=Path.replace):
+        if replace(new, target).suffix == ".checkpoint":
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as monkey, pytest.raises(KeyboardInterrupt):
+        monkey.setattr(time, "monotonic", itertools.count(time.monotonic()).__next__)  # each look takes a second
+        monkey.setattr(Path, "replace", interrupt_at_checkpoint)
+        site.analyse(line.removeprefix("run "))
+    [checkpoint] = site.home.glob("checkpoints/*.checkpoint")
+    checkpoint.with_suffix(".json").write_text('{"format": "leaspy-flow", "ver')  # a saved fit that is damaged
     resumed = site.run(line)
     assert "from the checkpoint" in resumed.out
     assert "identical" in site.call(f"reproduce {resumed.run_id}")
@@ -93,6 +109,24 @@ def test_bad_input_gets_one_message_no_retry_and_no_output(site, line):
     assert not (site.work / "bad").exists()
     failed = "select run_count from task_run where state_type = 'FAILED'"
     assert site.wait_for(lambda: site.query("prefect", failed)) == [(1,)]
+
+
+def test_a_refused_table_with_a_column_for_each_patient_leaves_no_id_in_the_stores(site, line):
+    wide = pd.read_csv(site.work / "visits.csv").pivot_table("memory", "TIME", "ID")
+    wide.to_csv(site.work / "wide.csv")
+    assert "patient-" in site.run("run data=file data.path=wide.csv", status=2).err
+    refusals = "select 1 from log where message like '%refused its input%' and name = 'prefect.flow_runs'"
+    site.wait_for(lambda: site.query("prefect", refusals))
+    assert b"patient-" not in site.stored()
+    assert "patient-" in (site.home / "logs/errors.log").read_text()
+
+
+def test_a_failed_write_is_tried_again_without_the_evaluation(site, line):
+    (site.work / "blocked").mkdir()
+    (site.work / "blocked/.partial").write_text("a file where the folder for staging should go")
+    failed = site.run(f"{line} name=blocked output=blocked", status=1)
+    assert [len(re.findall(f"^{stage}", failed.out, re.M)) for stage in ("fit", "evaluate", "publish")] == [1, 1, 3]
+    assert "The publish stage failed" in failed.err
 
 
 def test_the_users_own_servers_work_and_a_lost_one_loses_no_model(site, up, line, empty_site):
@@ -114,13 +148,11 @@ def test_the_users_own_servers_work_and_a_lost_one_loses_no_model(site, up, line
 
     line = f"run {user.cohort()} {user.QUICK} name=remote output=results"
     server = mlflow_server()
-    command = user.start(line, **servers)
-    command.expect("^fit")
-    command.process.send_signal(signal.SIGSTOP)
+    command = user.start(line, PAUSE_AT="^fit", **servers).paused()
     server.stop()
     command.process.send_signal(signal.SIGCONT)
     assert "safe in" in command.ends(1).err
-    assert command.out.count("register") == 3  # tried again twice
+    assert command.out.count("upload") == 3  # tried again twice
     saved = (user.work / "results/model.json").read_text()
 
     server = mlflow_server()

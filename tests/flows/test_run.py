@@ -74,11 +74,34 @@ def test_the_output_is_whole(site, run):
     assert compose(Config, [f"experiment={results}/config.yaml"]) == [Record.read(results).config]
 
 
-def test_prefect_records_every_task(site, run):
-    tasks = site.query("prefect", "select name, state_type from task_run order by start_time")
-    stages = ["ingest", "fit", "personalize", "simulate", "evaluate", "register"]
-    assert [(name.split("-")[0], state) for name, state in tasks] == [(stage, "COMPLETED") for stage in stages]
-    assert site.query("prefect", "select state_type from flow_run") == [("COMPLETED",)]
+def test_prefect_has_the_flow_of_data_the_messages_and_the_summary(site, run):
+    rows = site.query("prefect", "select id, name, task_inputs from task_run where state_type = 'COMPLETED'")
+    names = {task: name.split("-")[0] for task, name, _ in rows}
+    upstream = {
+        names[task]: {names[each["id"]] for given in json.loads(inputs).values() for each in given}
+        for task, _, inputs in rows
+    }
+    assert upstream == {
+        "ingest": set(),
+        "fit": {"ingest"},
+        "personalize": {"ingest", "fit"},
+        "simulate": {"ingest", "fit"},
+        "evaluate": {"ingest"},
+        "report": {"ingest", "fit", "evaluate"},
+        "publish": {"fit", "personalize", "simulate", "evaluate", "report"},
+        "upload": {"publish"},
+        "register": {"upload"},
+    }
+    logged = {
+        (names.get(task), message) for task, message in site.query("prefect", "select task_run_id, message from log")
+    }
+    assert {(line[:12].strip(), line[12:]) for line in run.out.partition("\n\n")[0].splitlines()} <= logged
+    [(flow_run, state)] = site.query("prefect", "select id, state_type from flow_run")
+    [(summary,)] = site.query("prefect", "select data from artifact")
+    assert state == "COMPLETED"
+    assert re.search(f"/mlflow/1/{run.run_id}.*Verdict.*models:/study/1", summary)
+    [(note,)] = site.query("mlflow", "select value from tags where key = 'mlflow.note.content'")
+    assert f"/prefect/{flow_run}" in note
 
 
 def test_mlflow_has_the_settings_curves_figures_and_model(site, run):
@@ -100,6 +123,8 @@ def test_nothing_about_a_subject_is_stored_or_sent(site, visits, run):
     assert not list(site.home.rglob("*.pkl")) + list(site.home.glob("checkpoints/*"))
     assert {line.split()[0] for line in site.network()} == {"loopback"}
     assert site.home.stat().st_mode & 0o077 == 0
+    private = {path.name for path in (site.work / "results").iterdir() if not path.stat().st_mode & 0o077}
+    assert {"report.html", "individual_parameters.csv", "simulated_cohort.csv", "simulated_parameters.csv"} <= private
 
 
 def test_predict_forecasts_in_a_new_process_without_prefect(site, visits, expected):
@@ -119,8 +144,29 @@ def test_predict_reads_plain_columns_with_a_model_file(site, visits, expected):
     visits.drop(columns="Volume").to_csv(site.work / "lacking.csv", index=False)
     with pytest.raises(InputError, match="no column 'Volume'"):
         site.call("predict results/model.json lacking.csv")
-    with pytest.raises(InputError, match="must not be the file of visits"):
-        site.call("predict results/model.json lacking.csv --output lacking.csv")
+
+
+def test_predict_replaces_only_its_own_earlier_answers(site, visits, run):
+    for name in ("training.csv", "next_individual_parameters.csv"):
+        visits[:20].assign(tau=70, xi=0).to_csv(site.work / name, index=False)
+    before = (site.work / "training.csv").read_bytes()
+    for output in ("training.csv", "next.csv", "next_individual_parameters.csv"):
+        with pytest.raises(InputError, match="would overwrite"):
+            site.call(f"predict results next_individual_parameters.csv --output {output}")
+    assert (
+        (site.work / "training.csv").read_bytes()
+        == (site.work / "next_individual_parameters.csv").read_bytes()
+        == before
+    )
+    assert not (site.work / "next.csv").exists()
+    for horizon in (1, 2):
+        site.call(f"predict results training.csv --horizon {horizon} --output again.csv")
+        assert (site.work / "again.csv").stat().st_mode & 0o077 == 0
+
+
+def test_redirected_output_holds_any_name_under_a_windows_code_page(site, visits):
+    visits.rename(columns={"Volume": "Aβ42"}).to_csv(site.work / "amyloid.csv", index=False)
+    assert "Aβ42" in site.run("inspect amyloid.csv", PYTHONIOENCODING="cp1252").out
 
 
 def test_the_pyfunc_and_its_server_answer_as_the_library_does(site, visits, expected):
@@ -132,8 +178,8 @@ def test_the_pyfunc_and_its_server_answer_as_the_library_does(site, visits, expe
         MLFLOW_TRACKING_URI=store,
     )
     with site.inside(MLFLOW_TRACKING_URI=store):
-        answer = mlflow.pyfunc.load_model("models:/study@champion").predict(visits[:20], params={"horizon": 2})
-    pd.testing.assert_frame_equal(answer, expected, check_exact=True)
+        pyfunc = mlflow.pyfunc.load_model("models:/study@champion")
+    pd.testing.assert_frame_equal(pyfunc.predict(visits[:20], params={"horizon": 2}), expected, check_exact=True)
 
     body = {"dataframe_records": json.loads(visits[:20].to_json(orient="records", double_precision=15))}
     request = urllib.request.Request(
@@ -148,6 +194,10 @@ def test_the_pyfunc_and_its_server_answer_as_the_library_does(site, visits, expe
             return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))
 
     pd.testing.assert_frame_equal(pd.DataFrame(site.wait_for(reply)["predictions"]), expected, rtol=1e-9)
+    request.data = json.dumps(body | {"params": {"horizn": 2}}).encode()
+    with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+        reply()
+    assert b"Did you mean 'horizon'" in refusal.value.read()
     for process in site.processes():
         process.terminate()
 

@@ -1,12 +1,14 @@
 import re
 import signal
 
+import distributed
 import pandas as pd
 import pytest
 
 from leaspy_flows.config.composition import compose
 from leaspy_flows.config.schema import Config
 from leaspy_flows.orchestration.workers import Cluster
+from leaspy_flows.runtime.failures import Failure
 from leaspy_lib.errors import InputError
 
 pytestmark = pytest.mark.slow
@@ -21,9 +23,8 @@ def line(site, up):
 @pytest.fixture(scope="module")
 def local(site, line):
     """Stopped with SIGKILL after its first member, then started again."""
-    first = site.start(f"{line} {GRID} name=local output=local compute.workers=2")
-    first.expect("^done")
-    first.stop(signal.SIGKILL)
+    first = site.start(f"{line} {GRID} name=local output=local compute.workers=2", PAUSE_AT="^done")
+    first.paused().stop(signal.SIGKILL)
     site.wait_for(lambda: len(site.processes()) == 2)  # `up` and its server
     return first, site.run(f"{line} {GRID} name=local output=local compute.workers=2")
 
@@ -60,21 +61,36 @@ def test_a_sweep_ranks_its_members_and_registers_the_best(site, local):
     assert "identical" in site.call(f"reproduce {runs[1]}")
 
 
+def test_each_member_goes_through_the_tasks_of_a_run(site, local):
+    last = "select id from flow_run where state_type = 'COMPLETED' and name like 'local%'"
+    site.wait_for(
+        lambda: site.query("prefect", f"select 1 from task_run where flow_run_id in ({last}) and name like 'register%'")
+    )
+    tasks = {name for (name,) in site.query("prefect", f"select name from task_run where flow_run_id in ({last})")}
+    for title in re.findall("^done +(.*)", local[1].out, re.M):
+        assert {f"{stage} {title}" for stage in ("fit", "personalize", "simulate", "evaluate", "upload")} <= tasks
+
+
+def test_a_shrunken_cohort_does_not_replace_a_ranking(site, local):
+    before = (site.work / "local/ranking.csv").read_bytes()
+    refused = site.run(f"run -m {site.cohort('few.csv', slice(7))} seed=0,1 name=local output=local", status=2)
+    assert "shrunk from 40 subjects to 7" in refused.err
+    assert (site.work / "local/ranking.csv").read_bytes() == before
+
+
 def test_dask_gives_the_same_numbers_though_a_worker_is_killed(site, line, local):
-    distributed = pytest.importorskip("distributed")
     address = f"tcp://127.0.0.1:{site.free_port()}"
     on_loopback = "--no-dashboard --dashboard-address 127.0.0.1:0"
     scheduler = site.tool(f"distributed.cli.dask_scheduler --host {address} {on_loopback}")
     worker = f"distributed.cli.dask_worker {address} --host 127.0.0.1 --nthreads 1 --no-nanny {on_loopback} --name"
-    doomed, spared = site.tool(f"{worker} doomed"), site.tool(f"{worker} spared --resources GPU=1")
-    for each in (doomed, spared):
-        each.expect("Registered to")
+    scheduler.expect("Scheduler at")
+    sweep = site.start(f"{line} {GRID} name=dask output=dask compute.scheduler={address}")
+    sweep.expect("^Waiting .* no worker")
+    doomed = site.tool(f"{worker} doomed", PAUSE_AT="^import leaspy_flows").paused()  # it has taken a stage
+    spared = site.tool(f"{worker} spared --resources GPU=1")
+    doomed.stop(signal.SIGKILL)
 
     with distributed.Client(address, set_as_default=False) as client:
-        sweep = site.start(f"{line} {GRID} name=dask output=dask compute.scheduler={address}")
-        sweep.expect("^done")
-        site.wait_for(lambda: len(client.processing()) == 2 and all(client.processing().values()))
-        doomed.stop(signal.SIGKILL)
         sweep.ends()
         tables = [pd.read_csv(site.work / name / "ranking.csv").drop(columns="run") for name in ("local", "dask")]
         pd.testing.assert_frame_equal(*tables, check_exact=True)
@@ -92,9 +108,11 @@ def test_dask_gives_the_same_numbers_though_a_worker_is_killed(site, line, local
         cluster = Cluster(config.compute)
         with pytest.raises(InputError, match="no Dask worker offers"):
             cluster.check(config.compute)
-        cluster.close()
-    plain.stop()
-    scheduler.stop()
+    scheduler.stop(signal.SIGKILL)
+    with pytest.raises(Failure, match=r"connection to the Dask scheduler .* was lost"):
+        cluster.call(print, config.changed({"compute.device": "cpu"}))
+    cluster.close()
+    plain.stop(signal.SIGKILL)
 
 
 def test_a_bad_member_or_a_dead_process_spares_the_others(site, line):
@@ -104,7 +122,9 @@ def test_a_bad_member_or_a_dead_process_spares_the_others(site, line):
     sweep.ends(1)
     assert re.fullmatch("Error: 1 of 3 members failed.*\n", sweep.err)
     assert re.search("Failed +model.source_dimension=9: .*source", sweep.out)
-    assert sorted(children(site, sweep.run_id)) == ["FAILED", "FAILED", "FINISHED", "FINISHED"]  # one was tried again
+    assert sorted(children(site, sweep.run_id)) == ["FAILED", "FINISHED", "FINISHED"]
+    why = pd.read_csv(site.work / "mixed/ranking.csv")["error"].iloc[-1]
+    assert why in sweep.out and why.encode() not in site.stored()
     assert site.champion("mixed") == 1
 
 

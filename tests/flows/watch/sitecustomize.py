@@ -1,6 +1,12 @@
-"""Loaded by every Python process that a test starts: logs each network address, and refuses any beyond loopback."""
+"""Loaded by every Python process that a test starts.
 
+It logs each network address and refuses any beyond loopback, and it pauses at the line or the import in PAUSE_AT.
+"""
+
+import builtins
 import os
+import re
+import signal
 import sys
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -20,3 +26,21 @@ def watch(event, arguments):
 
 
 sys.addaudithook(watch)
+
+
+def pause_at(text):
+    """The process stops itself, once, so that a test acts at a known point and races nothing."""
+    if "PAUSE_AT" in os.environ and re.search(os.environ["PAUSE_AT"], text):
+        del os.environ["PAUSE_AT"]
+        signal.raise_signal(signal.SIGSTOP)
+
+
+def print_and_pause(*words, plain_print=print, **options):
+    plain_print(*words, **options)
+    if "file" not in options and words:
+        pause_at(str(words[0]))
+
+
+if "PAUSE_AT" in os.environ:
+    builtins.print = print_and_pause
+    sys.addaudithook(lambda event, arguments: event == "import" and pause_at(f"import {arguments[0]}"))
