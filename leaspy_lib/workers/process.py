@@ -1,0 +1,124 @@
+"""Another Python, which answers jobs over its pipes and ends when they close.
+
+Unlike `multiprocessing`, it neither forks a process that has threads nor runs the user's script again.
+"""
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import IO, Any, Self
+
+from leaspy_lib.workers.jobs import UNANSWERED, answer
+
+IDLE_SECONDS = 60  # for which a process waits for further work
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+WORK, ITEM, READY = "work", "item", b"ready"
+_IDLE: deque["Process"] = deque()
+
+
+class Process:
+    """As a context, it is kept for further work at the end, unless it has failed."""
+
+    def __init__(self) -> None:
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        )
+
+    @staticmethod
+    def idle() -> "Process | None":
+        with suppress(IndexError):
+            while not (process := _IDLE.pop()).is_alive():
+                process.end()
+            return process
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: Any, *details: Any) -> None:
+        if error:
+            self.end()
+        else:
+            _IDLE.append(self)
+
+    def is_alive(self) -> bool:
+        return self._popen.poll() is None
+
+    def takes_up(self, work: bytes) -> bool:
+        """Wait until it has imported what the work needs."""
+        return self._exchange(WORK, work) == READY
+
+    def ask(self, item: bytes) -> bytes:
+        return self._exchange(ITEM, item)
+
+    def kill(self) -> None:
+        self._popen.kill()
+
+    def end(self) -> None:
+        with suppress(OSError), self._popen:
+            self.kill()
+
+    def _exchange(self, kind: str, message: bytes) -> bytes:
+        assert self._popen.stdin and self._popen.stdout
+        _send((kind, message), self._popen.stdin)
+        return pickle.load(self._popen.stdout)
+
+
+def serve() -> None:
+    """The other end."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides what an interruption ends
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (0, 1):  # what a job prints must not reach the pipe
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    inbox: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(0)
+
+    Thread(target=listen, daemon=True).start()
+    work = b""
+    with suppress(Empty):
+        while True:
+            kind, message = inbox.get(timeout=IDLE_SECONDS)
+            work = message if kind == WORK else work
+            _send(_prepare(work) if kind == WORK else answer(work, message), replies)
+    os._exit(0)
+
+
+def _prepare(work: bytes) -> bytes:
+    import torch  # noqa: F401  (every job needs it)
+
+    with suppress(Exception):
+        pickle.loads(work)
+        return READY
+    return UNANSWERED
+
+
+def _send(message: Any, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+@atexit.register
+def _end_idle() -> None:
+    while process := Process.idle():
+        process.end()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_IDLE.clear)  # they answer to the parent
