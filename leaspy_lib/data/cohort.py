@@ -140,12 +140,28 @@ class Data:
         visits = np.arange(counts.sum()) + np.repeat(self.starts[chosen] - (counts.cumsum() - counts), counts)
         return self._subset(chosen, counts, visits)
 
-    def keep_visits(self, mask: ArrayLike) -> Self:
-        """The visits under this mask, without the subjects who are left with none."""
+    def keep_visits(self, mask: ArrayLike, hindsight: bool = False) -> Self:
+        """The visits under this mask, without the subjects who are left with none.
+
+        A subject who loses the last visit is censored at the last one kept, and loses an event or a start of treatment
+        after it. With `hindsight` these stay, as they should where visits are only cleaned away before a fit.
+        """
         kept = np.asarray(mask, dtype=bool)
         counts = np.diff(np.concatenate([[0], kept.cumsum()])[self.starts])
         subjects = np.flatnonzero(counts)
-        return self._subset(subjects, counts[subjects], kept)
+        subset = self._subset(subjects, counts[subjects], kept)
+        if hindsight:
+            return subset
+        return subset._known_at(np.where(subset.last_times < self.last_times[subjects], subset.last_times, np.inf))
+
+    def as_of(self, times: ArrayLike) -> Self:
+        """What was known at a time, or at one for each subject: the visits so far, and who was still event-free."""
+        moments = np.asarray(times, dtype=float)
+        if moments.shape not in ((), (self.n_subjects,)) or np.isnan(moments).any():
+            raise DataError(f"Give one time, or one for each of the {count(self.n_subjects, 'subject')}.")
+        moments = np.broadcast_to(moments, self.n_subjects)
+        subset = self.keep_visits(self.times <= moments[self.subject_of_visit], hindsight=True)
+        return subset._known_at(moments[self.first_times <= moments])
 
     def without_events(self) -> Self:
         return replace(self, events=None, event_names={})
@@ -206,6 +222,19 @@ class Data:
             treatment_starts=None if self.treatment_starts is None else self.treatment_starts[subjects],
         )
 
+    def _known_at(self, moments: np.ndarray) -> Self:
+        """Without what happened to each subject after its moment."""
+        events, starts, dropped = self.events, self.treatment_starts, dict(self.dropped)
+        if events is not None and (later := events["EVENT_TIME"].to_numpy() > moments).any():
+            if number := np.count_nonzero(events["EVENT_BOOL"].to_numpy()[later]):
+                reason = "events after the visits that were kept"
+                dropped[reason] = dropped.get(reason, 0) + int(number)
+            censored: dict[Any, Any] = {"EVENT_TIME": moments, "EVENT_BOOL": 0, "EVENT_AFTER": np.nan}
+            events = events.assign(**{str(name): np.where(later, censored[name], events[name]) for name in events})
+        if starts is not None:
+            starts = np.where(starts > moments, np.nan, starts)
+        return replace(self, events=events, treatment_starts=starts, dropped=dropped)
+
     def _observed(self) -> Self:
         """Without the visits and subjects that have no observed value."""
         empty = np.isnan(self.values[:, 0])
@@ -214,7 +243,7 @@ class Data:
             raise DataError(f"No value is observed for any of {list(self.outcomes)}. Check `outcomes` and `missing`.")
         if not empty.any():
             return self
-        kept, dropped = self.keep_visits(~empty), dict(self.dropped)
+        kept, dropped = self.keep_visits(~empty, hindsight=True), dict(self.dropped)
         lacking = "" if self.visit_covariates is None else " or a missing covariate"
         for reason, number in (
             (f"visits with no observed outcome{lacking}", self.n_visits - kept.n_visits),

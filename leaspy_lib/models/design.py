@@ -104,4 +104,5 @@ def drop_out(plan: Data, chance: float, random: np.random.Generator) -> Data:
     if not chance:
         return plan
     attended = random.geometric(chance, plan.n_subjects)
-    return plan.keep_visits(np.arange(plan.n_visits) < (plan.starts[:-1] + attended)[plan.subject_of_visit])
+    held = np.arange(plan.n_visits) < (plan.starts[:-1] + attended)[plan.subject_of_visit]
+    return plan.keep_visits(held, hindsight=True)

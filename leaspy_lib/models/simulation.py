@@ -69,7 +69,7 @@ def simulate(
     data = _with_losses(replace(plan, values=values, outcomes=blueprint.outcomes), missing, blueprint, random)
     if density.events:
         data = _with_events(blueprint, density, data, z, pace, random)
-    data = data.keep_visits(~np.isnan(data.values).all(1)) if missing else data
+    data = data.keep_visits(~np.isnan(data.values).all(1), hindsight=True) if missing else data
 
     truth = Individuals(drawn[0, :, 0].T.cpu().numpy(), lines[:, 0, :, 0, 0].movedim(-1, 0).cpu().numpy())
     table = effects_table(result, plan, truth)
@@ -171,4 +171,4 @@ def _with_events(
         "EVENT_BOOL": (cause.cpu().numpy() + 1) * (age <= data.last_times),
     }
     followed = data.times <= np.maximum(age, first)[data.subject_of_visit]
-    return replace(data, events=pd.DataFrame(events, index=data.ids)).keep_visits(followed)
+    return replace(data, events=pd.DataFrame(events, index=data.ids)).keep_visits(followed, hindsight=True)

@@ -25,7 +25,7 @@ def predictive_check(model: ProgressionModel, data: Data, replicates: int = 100,
     data = sample(model.prepared(data), MAX_SUBJECTS)
     if model.n_events and data.events is not None:  # as in simulated cohorts, no visit follows an event
         end = np.maximum(data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf), data.first_times)
-        data = data.keep_visits(data.times <= end.to_numpy()[data.subject_of_visit])
+        data = data.keep_visits(data.times <= end.to_numpy()[data.subject_of_visit], hindsight=True)
     copies = np.tile(np.arange(data.n_subjects), whole_number("replicates", replicates, 2, 10_000))
     design = repeated(data.without_events(), copies)
     simulated = model.simulate(visits=design, seed=seed).data

@@ -69,7 +69,7 @@ def test_fingerprint_follows_content_only(data, table):
 
 def test_select_matches_names_and_counts_what_goes(data):
     assert data.select({"SPEED": Outcome(), "memory": Outcome()}).values[0].tolist() == [0.2, 0.1]
-    chosen = data.keep_visits(data.times != 64).keep_visits([True, True, True, False, True])
+    chosen = data.keep_visits(data.times != 64).keep_visits([True, True, True, False, True], hindsight=True)
     chosen = chosen.select({"memory": Outcome(0, 1)}, ["sex"])
     assert (chosen.ids.tolist(), chosen.covariates["sex"].tolist()) == (["007", "NA"], ["F", "F"])
     assert chosen.dropped == {"visits with no observed outcome": 1, "subjects with no observed outcome": 1}

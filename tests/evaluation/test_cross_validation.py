@@ -117,7 +117,7 @@ def test_nothing_after_the_landmark_reaches_a_risk(joint_cohort):
     later = changed[subject] & (data.times > data.first_times[subject] + WINDOW["landmark"])
     events = data.events.copy()
     events.loc[changed] = events[changed].assign(EVENT_TIME=lambda e: e.EVENT_TIME + 9, EVENT_BOOL=1)
-    other = replace(data, events=events).keep_visits(~later)
+    other = replace(data, events=events).keep_visits(~later, hindsight=True)
     before, after = (
         cross_validate(JointModel(), each, **QUICK, **WINDOW).risks.query("fold == 0") for each in (data, other)
     )

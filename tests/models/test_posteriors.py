@@ -135,6 +135,7 @@ def test_predictions_of_an_event_ignore_later_visits_and_forecasts_ignore_later_
     ill = Data.from_dataframe(visits.assign(EVENT_TIME=72.0, EVENT_BOOL=1))
     pd.testing.assert_frame_equal(model.cumulative_incidence(ill, times), model.cumulative_incidence(before, times))
     pd.testing.assert_frame_equal(model.forecast(ill.keep_visits(ill.times < 72), times), model.forecast(before, times))
+    pd.testing.assert_frame_equal(model.personalize(ill.keep_visits(ill.times < 72)), model.personalize(before))
     prevalent = Data.from_dataframe(visits.assign(EVENT_TIME=69.0, EVENT_BOOL=1))
     assert model.cumulative_incidence(prevalent, times).isna().all(axis=None)
 

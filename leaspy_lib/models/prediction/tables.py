@@ -76,7 +76,7 @@ class Predictor:
         ends = [] if level is None else _honoured(interval_probabilities(level))[1:].tolist()
         if data.events is not None:
             onset = data.events["EVENT_TIME"].where(data.events["EVENT_BOOL"] > 0, np.inf).to_numpy()
-            data = data.keep_visits(data.times < onset[data.subject_of_visit])
+            data = data.keep_visits(data.times < onset[data.subject_of_visit], hindsight=True)
             subjects = locate(data.ids, table["ID"])
         risks, known = np.full((len(table), len(names), 1 + len(ends)), np.nan), subjects >= 0
         if known.any():
