@@ -10,6 +10,7 @@ import pandas as pd
 
 from leaspy_lib.data import strays
 from leaspy_lib.data.cohort import Data
+from leaspy_lib.data.portrait import Portrait
 from leaspy_lib.data.timeline import ADULT, OLDEST, UNITS_PER_YEAR, Timeline
 
 FEWEST_SUBJECTS = 10  # for a range to say what is usual
@@ -57,6 +58,7 @@ class Scope:
     longest: float  # a follow-up that no subject's exceeds
     interval: float  # between visits, typically
     ranges: dict[str, Range]  # of TIMES, the numeric covariates and the undeclared outcomes
+    portrait: Portrait | None = None  # None for a handful of subjects, and in older files
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -73,7 +75,8 @@ class Scope:
             for name, values in columns.items()
             if (name in TIMES or data.n_subjects >= FEWEST_SUBJECTS) and not np.isnan(values).all()
         }
-        return cls(timeline, dict(data.event_names), follow_up, latest, Range.of(spans).high, interval, ranges)
+        longest = Range.of(spans).high
+        return cls(timeline, dict(data.event_names), follow_up, latest, longest, interval, ranges, Portrait.of(data))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -92,6 +95,7 @@ class Scope:
                     **fields["ranges"],
                 }.items()
             },
+            Portrait.from_json(fields["portrait"]) if fields.get("portrait") else None,
         )
 
     def is_beyond(self, first_times: np.ndarray, times: np.ndarray) -> np.ndarray:
