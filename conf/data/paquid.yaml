@@ -3,6 +3,7 @@ path: null
 time_column: age
 event_time_column: agedem
 event_column: dem
+event_names: {1: dementia}
 outcomes:
   MMSE: {best: 30, worst: 0}
   IST: {best: 40, worst: 0}

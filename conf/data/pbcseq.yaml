@@ -5,7 +5,8 @@ time_column: day
 time_unit: days
 baseline_age: age
 event_time_column: futime
-event_column: status  # 1: transplant, 2: death
+event_column: status
+event_names: {1: transplant, 2: death}
 outcomes:
   bili: {best: 0.1, worst: 50, log: true}
   albumin: {best: 5.5, worst: 1}

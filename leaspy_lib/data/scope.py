@@ -30,7 +30,7 @@ class Range(NamedTuple):
         low, high = float(np.nanmin(values)), float(np.nanmax(values))
         if low == 0 and high == 1 and not (values % 1 > 0).any() and np.nansum(values) >= FEWEST_ONES:
             return cls(0.0, 1.0, 1.0, True)
-        step = 10.0 ** math.floor(math.log10(high - low or abs(high) or 1)) / 2
+        step = _power_of_ten(high - low or abs(high)) / 2
         bottom = (math.ceil(low / step) - 1) * step
         sample = values[:: 1 + len(values) // 10_000]
         typical = float(f"{np.median(sample[sample > 0]):.1g}") if low >= 0 and (sample > 0).any() else 0.0
@@ -64,7 +64,7 @@ class Scope:
     def of(cls, data: Data) -> Self:
         timeline, spans = data.timeline.completed(data.first_times, data.last_times), data.last_times - data.first_times
         follow_up, latest = (_reached(times) * timeline.shown_per_time for times in (spans, data.last_times))
-        step = 10.0 ** math.floor(math.log10(follow_up or 1)) / 10
+        step = _power_of_ten(follow_up) / 10
         follow_up, latest = (
             math.ceil(time / step - 1e-6) * step / timeline.shown_per_time for time in (follow_up, latest)
         )
@@ -154,6 +154,11 @@ class Scope:
             return (times < youngest) | (times > max(OLDEST, usual.high))
         reach = widths * (usual.high - usual.low)
         return (times < usual.low - reach) | (times > usual.high + reach)
+
+
+def _power_of_ten(size: float) -> float:
+    """The largest one up to `size`, or 1 if that is next to nothing."""
+    return 10.0 ** math.floor(math.log10(size)) if size > 1e-100 else 1.0
 
 
 def _reached(times: np.ndarray) -> float:

@@ -50,6 +50,12 @@ def test_cdisc(study, inspect):
     assert kept.n_visits == 360
 
 
+def test_a_test_is_one_however_it_is_spelled(study):
+    table = adam(study)
+    table.loc[[0, 1], "PARAMCD"] = ["mmse", "MMSE."]
+    assert_is(Data.from_dataframe(table, **ADAM), study)
+
+
 def test_sdtm(study, inspect):
     table = adam(study).query("DTYPE != 'LOCF'")[["USUBJID", "PARAMCD", "AVAL", "ADY", "AGE"]]
     table = table.set_axis(["USUBJID", "QSTESTCD", "QSSTRESN", "QSDY", "AGE"], axis=1).assign(QSSEQ=np.arange(600))
@@ -125,6 +131,11 @@ def test_wide_with_numbered_visits_asks_when_they_were(study, inspect):
     found = inspect(widened(study, ["MMSE", "ADAS"], lambda name, year: f"{name}_v{year}"))
     assert_is(found.data, study, times="year")
     assert any("When did each visit take place?" in note and "`wide`" in note for note in found.notes)
+
+
+def test_wide_with_nothing_but_visits_in_the_names(study, inspect):
+    found = inspect(widened(study, ["ADAS"], lambda _, year: f"Month {12 * year}" if year else "Baseline"))
+    assert_is(found.data, study, ["ADAS"], "year", ["value"])
 
 
 def test_numbers_that_belong_to_a_name_are_no_visit():

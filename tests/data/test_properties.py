@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from leaspy_lib.data import Data, check_fittable, inspect_file, write_csv
+from leaspy_lib.data import Data, Scope, check_fittable, inspect_file, write_csv
 from leaspy_lib.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -52,6 +52,7 @@ def check_sound(data):
     assert np.isfinite(data.values).any(axis=1).all() and not np.isinf(data.values).any()
     for frame in (data.events, data.covariates):
         if frame is not None:
+            frame = frame.drop(columns="EVENT_AFTER", errors="ignore")
             assert frame.index.equals(data.ids) and frame.notna().all(axis=None)
             assert np.isfinite(frame.select_dtypes("number")).all(axis=None)
     check_fittable(data, bounded=True)
@@ -73,6 +74,34 @@ def test_any_file(path, table, options, delimiter, tail):
         check_sound(Data.read(path, **options))
     with suppress(InputError):
         assert str(inspect_file(path))
+
+
+STANDARD = (
+    "PARAMCD AVAL DTYPE ADY DV MDV EVID DVID CENS AMT CMT redcap_event_name redcap_repeat_instrument "
+    "redcap_repeat_instance a_complete y y_m0 y_m6 y_BEYOND age age_1 age_2 dob date visit week test value BLQ "
+    "EVENT_TIME EVENT_BOOL EVENT_AFTER TREATMENT_START"
+)
+kinds = st.sampled_from(
+    [[0, 1], range(60), [1.5, 70, 99, -99, ""], ["<5", 7, 9], ["bl", "m6", ""], ["03/2020", "2021-01-31", ""], [""]]
+)
+
+
+@quick
+@given(
+    st.dictionaries(st.sampled_from(["TIME", *STANDARD.split()]), kinds, min_size=2, max_size=8),
+    st.integers(1, 60),
+    st.integers(1, 4),
+)
+def test_any_mixture_of_layouts(path, columns, n_rows, rows_each):
+    rng = np.random.default_rng(n_rows)
+    table = {name: rng.choice(np.array(cells, dtype=object), n_rows) for name, cells in columns.items()}
+    pd.DataFrame({"ID": np.arange(n_rows) // rows_each, **table}).to_csv(path, index=False)
+    found = inspect_file(path)
+    assert str(found) and (found.problems or found.data)
+    with suppress(InputError):
+        check_sound(Data.read(path, duplicates="average", incomplete="drop"))
+    if found.data:
+        assert Scope.of(found.data).problems(found.data) == []
 
 
 texts = st.text("ab01'=+-@,;\" \né", min_size=1, max_size=5).filter(lambda text: text == text.strip())

@@ -17,7 +17,7 @@ VISIT_DATE = r"visit|exam|assess|seen|infodt|^adt|dtc$"
 CLERICAL = r"update|entry|entered|stamp|modif|creat|userdate|export|birth"
 EVENT = r"event|status|dead|death|died|d[eé]c[eèé]|\bdem|convert|censor|cnsr|futime|surv"
 OTHER_AGE = rf"{EVENT}|dem$|donor|onset|diag|\bdx|mother|father|parent|group|gr\d|cat"
-TIME = r"time|^t$|^fup?\b|follow"
+TIME = r"time|^t( ?start)?$|^fup?\b|follow"
 COUNT = r"visit|wave|session|occasion|instance"
 CLOCKS = "|".join([AGE, *UNIT_NAMES.values(), TIME, COUNT])
 STUDY_DAY = r"^(A|[A-Z]{2}|VISIT)DY$"
@@ -52,7 +52,9 @@ def guess_time(columns: list[Column], given: dict[str, Any], may_be_hours: bool)
         settings = {"time_column": ages[0].name} | ({"time_unit": unit} if unit not in (None, "years") else {})
         return settings, f"The age at each visit is {ages[0].name!r}, in {unit or 'years'}."
     preferred = [column for column in clocks if key(column.name) == "time" or unit_named_in(column.name)]
-    if dates and (not preferred or "entry_date" in given):
+    shares_a_scale = any(key(column.name) == "eventtime" and column.kind == "numbers" for column in columns)
+    has_a_unit = bool(preferred and ("time_unit" in given or unit_named_in(preferred[0].name) or shares_a_scale))
+    if dates and (not has_a_unit or "entry_date" in given):
         entry = given.get("entry_date") or next((date.name for date in fixed_dates if date.named(ENTRY)), FIRST_VISIT)
         start = "each subject's first visit" if entry == FIRST_VISIT else repr(entry)
         return _from_entry(

@@ -16,6 +16,7 @@ from leaspy_lib.data.reader.visits import tells_apart
 
 ID_KEYS = r"^#?(u?subj(ect)?|patient|participant|person|record|pt|pat|r|e)?(id|no|nr|number|code)$"
 ID_WORDS = r"subj|patient|participant|\bid\b|^ident"
+ONE_ROW_EACH = 0.9  # IDs per row
 TESTS = r"test|param|variable|measure|analyte|marker|instrument|scale|assessment|outcome|item|^name$|^type$"
 VALUES = r"\b(value|result|score|val|measurement|response|obs(ervation)?|y)\b|valuenum"
 
@@ -25,21 +26,22 @@ def guess_id(table: Table, layout: Layout) -> str | None:
     if found := table.find(layout.id_column, "USUBJID"):
         return found
     names = [name for name in table.names if name]
-    if conventions.is_redcap(table):
-        return names[0]
+    if conventions.is_redcap(table):  # only the record's name is in the rows of every form
+        own = [name for name in names if not re.search(conventions.REDCAP_BOOKKEEPING, name)]
+        return max(own, key=lambda name: conventions.is_filled(table[name]).sum(), default=None)
     likely = [name for name in names if re.search(ID_KEYS, key(name))] + [
         name for name in names if named(name, ID_WORDS)
     ]
     sizes = ((name, len(table.labels(name).texts)) for name in [*likely, *names])
     for position, (name, size) in enumerate(sizes):
-        if 1 < size < len(table.rows) or (size == len(table.rows) and not position and columns_by_visit(names)[0]):
+        if 1 < size < len(table.rows) or (not position and guess_wide(table, name)[0]):
             return name
     return likely[0] if likely else None
 
 
 def guess_wide(table: Table, id_column: str) -> tuple[dict[str, dict[str, float]], str | None]:
-    """The setting `wide` and the unit of its times, if no subject has a second row."""
-    if len(table.labels(id_column).texts) < len(table.rows):
+    """The setting `wide` and the unit of its times, if hardly any subject has a second row."""
+    if len(table.labels(id_column).texts) < ONE_ROW_EACH * len(table.rows):
         return {}, None
     return columns_by_visit(name for name in table.names if name not in ("", id_column))
 

@@ -46,7 +46,7 @@ def on_one_scale(visits: dict[str, Visit]) -> tuple[dict[str, float], str | None
 
 
 def _tidy(time: float) -> float:
-    return int(time) if time % 1 == 0 else round(time, 3)
+    return int(rounded) if (rounded := round(time, 3)) % 1 == 0 else rounded
 
 
 def columns_by_visit(names: Iterable[str]) -> tuple[dict[str, dict[str, float]], str | None]:
@@ -67,6 +67,9 @@ def columns_by_visit(names: Iterable[str]) -> tuple[dict[str, dict[str, float]],
         if len(visits) == len({*visits.values()}) > 1 and (stem not in names or stem in visits):
             chosen[stem] = visits
             taken |= visits.keys()
+    bare = {name: whole for name in names if (whole := visit_named(name))}
+    if taken <= bare.keys() and len(bare) == len({*bare.values()}) > 1:  # Baseline, Week 12, …: one nameless outcome
+        chosen = {"value": bare}
     times, unit = on_one_scale({name: visit for visits in chosen.values() for name, visit in visits.items()})
     ordered = sorted(chosen, key=lambda stem: min(map(names.index, chosen[stem])))
     return {

@@ -26,7 +26,9 @@ def reshape(table: Table, layout: Layout, dropped: Counter[str]) -> tuple[Table,
     if layout.other_time_columns:
         table = _with_one_time_column(table, layout)
     if layout.conventions:
-        table = _rows_under(~conventions.derived_rows(table), table, layout, dropped, "derived rows, such as LOCF")
+        if (derived := conventions.derived_rows(table)).all() and derived.any():
+            raise _refusal(table, "Every row has a DTYPE, so none was measured. To read them, set conventions=false.")
+        table = _rows_under(~derived, table, layout, dropped, "derived rows, such as LOCF")
         table, layout = conventions.apply(table, layout)
     return _spread(table, layout, dropped) if layout.test_column else (table, layout)
 
@@ -115,7 +117,7 @@ def _spread(table: Table, layout: Layout, dropped: Counter[str]) -> tuple[Table,
         _column(table, layout.test_column, "test_column"),
         _column(table, layout.value_column, "value_column"),
     )
-    tests, measured = table.labels(test_column), conventions.is_filled(table[value_column])
+    tests, measured = _spelled_one_way(table.labels(test_column)), conventions.is_filled(table[value_column])
     if (nameless := measured & (tests.codes < 0)).any():
         raise _refusal(table, f"Column {test_column!r}, {table.place(nameless)}: a value has no test. Name its test.")
     texts = tests.texts.to_pylist()
@@ -155,6 +157,14 @@ def _spread(table: Table, layout: Layout, dropped: Counter[str]) -> tuple[Table,
         },
     )
     return _rows_under(~unread, spread, layout, dropped, "rows of other tests"), layout
+
+
+def _spelled_one_way(tests: Labels) -> Labels:
+    """Names of tests match as names of columns do, so "adas" and "ADAS." are the commoner "ADAS"."""
+    uses = np.bincount(tests.codes + 1, minlength=len(tests.texts) + 1)[1:]
+    keys = [key(text).rstrip(".") for text in tests.texts.to_pylist()]
+    commonest = {keys[code]: code for code in np.argsort(uses, kind="stable")}
+    return Labels(tests.spread(np.array([commonest[each] for each in keys], dtype=int), -1), tests.texts)
 
 
 def _test_name(value_column: str, test: str) -> str:
