@@ -12,6 +12,7 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.refits import require_progression, seeds, simulate_like
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.nesting import nesting
+from leaspy_lib.workers import spread
 
 SHORTFALL = 1.0  # a larger model may end this far below a smaller one by Monte Carlo error alone
 
@@ -62,14 +63,22 @@ def likelihood_ratio_test(
     test = _chi_square(smaller, larger, 2 * (larger.log_likelihood(data) - smaller.log_likelihood(data)))
     if replicates is None:
         return test
-    exceeded = 0
-    for each in seeds(seed, replicates):
-        cohort = simulate_like(smaller, larger.prepared(data), each)
+    design = larger.prepared(data)
+
+    def simulated_statistic(seed: int) -> float:
+        cohort = simulate_like(smaller, design, seed)
         low, high = (
-            m.clone().fit(cohort, seed=each, progress_bar=False).log_likelihood(cohort) for m in (smaller, larger)
+            m.clone().fit(cohort, seed=seed, progress_bar=False).log_likelihood(cohort) for m in (smaller, larger)
         )
-        exceeded += 2 * (high - low) >= test.statistic
-    return test._replace(p_value=(1 + exceeded) / (1 + replicates), note=f"From {replicates} simulated cohorts.")
+        return 2 * (high - low)
+
+    outcomes = spread(simulated_statistic, seeds(seed, replicates), "replicates")
+    statistics = np.array([outcome for outcome in outcomes if not isinstance(outcome, InputError)])
+    if not len(statistics):
+        raise InputError(f"No simulated cohort could be fitted. {outcomes[0]}")
+    p_value = (1 + np.count_nonzero(statistics >= test.statistic)) / (1 + len(statistics))
+    refused = f" Another {replicates - len(statistics)} could not be fitted." if len(statistics) < replicates else ""
+    return test._replace(p_value=float(p_value), note=f"From {len(statistics)} simulated cohorts.{refused}")
 
 
 def _chi_square(smaller: ProgressionModel, larger: ProgressionModel, statistic: float) -> LikelihoodRatio:

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data
+from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation.landmarks import follow_up, landmark_risks
+from leaspy_lib.evaluation.landmarks import Window, follow_up, landmark_risks
 from leaspy_lib.models import Model, ProgressionModel
 from leaspy_lib.models.planning import plan
-
-
-def id_hashes(ids: pd.Index) -> np.ndarray:
-    """SipHash with a fixed key: the same on every machine, whoever else is in the cohort."""
-    return pd.util.hash_array(ids.astype(str).to_numpy(object), categorize=False)
 
 
 def sample(data: Data, size: int) -> Data:
@@ -34,35 +30,54 @@ def columns_for(model: Model, data: Data) -> Data:
     return data if blueprint.n_events else data.without_events()
 
 
+class Contender(NamedTuple):
+    """A fitted model, and the subjects that it is to predict."""
+
+    model: Model
+    held_out: Data
+    causes: np.ndarray  # the cohort's number for each of the model's events
+    notes: list[str]
+
+    def risks(self, window: Window, n_events: int) -> pd.DataFrame:
+        """The subjects who are event-free at the landmark, their risks and their fate."""
+        assert isinstance(self.model, ProgressionModel)
+        at_risk = self.held_out.take(follow_up(self.held_out)[0] > window.landmark)
+        risks = np.zeros((at_risk.n_subjects, n_events))
+        if at_risk.n_subjects and len(self.causes):
+            risks[:, self.causes - 1] = landmark_risks(self.model, at_risk, window.landmark, [window.horizon])[:, 0]
+        table = pd.DataFrame(risks, at_risk.ids, [f"risk_{event + 1}" for event in range(n_events)])
+        return table.assign(**dict(zip(("follow_up", "cause"), follow_up(at_risk), strict=True)))
+
+
 class Fold:
     """An unfitted model and two sets of subjects, adjusted so that every held-out subject can be predicted."""
 
     def __init__(self, model: Model, training: Data, held_out: Data) -> None:
-        # The cohort has been screened as a whole, and its extremes are bound to be outside some fold's range.
-        self.training, self.held_out, self.notes = training, replace(held_out, provenance=None), list[str]()
+        self.training, self.held_out, self.notes = training, held_out, list[str]()
+        self.causes = np.zeros(0, int)
         self.settings: dict[str, Any] = dict(model.settings)
-        for name in () if training.covariates is None else training.covariates:
-            self._adjust_covariate(str(name))
+        for kind in ("covariates", "visit_covariates"):
+            for name in () if (frame := getattr(training, kind)) is None else frame:
+                self._adjust_covariate(kind, str(name))
         if training.events is not None:
             self._adjust_events(training.events)
         self.model = type(model)(**self.settings)
 
-    def fit(self, **options: Any) -> Model:
+    def fit(self, **options: Any) -> Contender:
         if not self.training.n_subjects:
             raise InputError("They hold no subject.")
         if not self.model.fit(self.training, **options).converged:
             self.notes.append("The fit did not converge.")
-        return self.model
+        return Contender(self.model, self.held_out, self.causes, self.notes)
 
-    def _adjust_covariate(self, name: str) -> None:
-        assert self.training.covariates is not None and self.held_out.covariates is not None
-        known, new = self.training.covariates[name], self.held_out.covariates[name]
+    def _adjust_covariate(self, kind: str, name: str) -> None:
+        known, new = (getattr(data, kind)[name] for data in (self.training, self.held_out))
         if known.nunique() < 2:
             self._keep_covariates(lambda other, target: other != name)
             self.notes.append(f"The covariate {name!r} does not vary in the other folds, and was left out.")
         elif known.dtype.kind != "f" and not (seen := new.isin(known.unique())).all():
-            covariates = self.held_out.covariates.assign(**{name: new.where(seen, known.mode()[0])})
-            self.held_out = replace(self.held_out, covariates=covariates)
+            covariates = getattr(self.held_out, kind).assign(**{name: new.where(seen, known.mode()[0])})
+            self.held_out = replace(self.held_out, **{kind: covariates})
             self.notes.append(f"A category of {name!r} occurs in no other fold, and was predicted as the commonest.")
 
     def _adjust_events(self, events: pd.DataFrame) -> None:
@@ -87,13 +102,3 @@ class Fold:
             }
         else:
             self.settings["covariates"] = [name for name in listed if keep(name, None)]
-
-    def risks(self, landmark: float, horizon: float, n_events: int) -> pd.DataFrame:
-        """Once the model is fitted: the held-out subjects who are event-free at the landmark, their risks and fate."""
-        assert isinstance(self.model, ProgressionModel)
-        at_risk = self.held_out.take(follow_up(self.held_out)[0] > landmark)
-        risks = np.zeros((at_risk.n_subjects, n_events))
-        if at_risk.n_subjects and len(self.causes):
-            risks[:, self.causes - 1] = landmark_risks(self.model, at_risk, landmark, [horizon])[:, 0]
-        table = pd.DataFrame(risks, at_risk.ids, [f"risk_{event + 1}" for event in range(n_events)])
-        return table.assign(**dict(zip(("follow_up", "cause"), follow_up(at_risk), strict=True)))

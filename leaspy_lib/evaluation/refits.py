@@ -1,6 +1,6 @@
 """What bootstraps and simulation studies share: cohorts of repeated subjects, and a model fitted to many cohorts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.models import Model, ProgressionModel
-from leaspy_lib.models.settings import whole_number
+from leaspy_lib.models.settings import choose_device, whole_number
 from leaspy_lib.models.summary import descriptions
+from leaspy_lib.workers import spread
 
 
 def require_progression(model: Model, purpose: str) -> None:
@@ -47,21 +48,30 @@ def simulate_like(model: ProgressionModel, data: Data, seed: int) -> Data:
     return replace(simulated, values=np.where(observed, simulated.values, np.nan), covariates=covariates)
 
 
-def refits(model: ProgressionModel, cohorts: Iterable[Data], intervals: bool, **fit_options: Any) -> pd.DataFrame:
+def refits(
+    model: ProgressionModel,
+    cohort_of: Callable[[int], Data],
+    cohort_seeds: list[int],
+    intervals: bool,
+    device: str,
+    **fit_options: Any,
+) -> pd.DataFrame:
     """Each refit's estimates, or its whole summary, and whether it converged, indexed by replicate and parameter.
 
     A cohort that cannot be fitted, such as one that lacks a rare event, has no rows.
     """
-    tables, refusal = {}, None
-    for replicate, cohort in enumerate(cohorts):
-        try:
-            refit = model.clone(keep_reference=True).fit(cohort, seed=replicate, progress_bar=False, **fit_options)
-        except InputError as error:
-            refusal = error
-            continue
+    chosen = choose_device(device, cohort_of(cohort_seeds[0]).values.size)  # a bad design is refused here, and once
+
+    def refitted(replicate: int) -> pd.DataFrame:
+        refit, cohort = model.clone(keep_reference=True), cohort_of(cohort_seeds[replicate])
+        refit.fit(cohort, seed=replicate, device=chosen, progress_bar=False, **fit_options)
         table = refit.summary() if intervals else refit.estimates().to_frame()
-        tables[replicate] = _with_signs_of(model, refit, table).assign(converged=refit.converged)
+        return _with_signs_of(model, refit, table).assign(converged=refit.converged)
+
+    outcomes = spread(refitted, range(len(cohort_seeds)), "replicates", chosen)
+    tables = {replicate: table for replicate, table in enumerate(outcomes) if isinstance(table, pd.DataFrame)}
     if len(tables) < 2:
+        refusal = next(outcome for outcome in outcomes if isinstance(outcome, InputError))
         raise InputError(f"Fewer than two replicates could be fitted. {refusal}")
     return pd.concat(tables, names=["replicate", "parameter"])
 
@@ -86,9 +96,12 @@ def bootstrap(
     """
     require_progression(model, "A bootstrap")
     data = model.prepared(data)
-    n = data.n_subjects
-    cohorts = (repeated(data, np.random.default_rng(each).integers(n, size=n)) for each in seeds(seed, replicates))
-    groups = refits(model, cohorts, intervals=False, device=device, start=model).groupby("parameter")
+
+    def resampled(seed: int) -> Data:
+        return repeated(data, np.random.default_rng(seed).integers(data.n_subjects, size=data.n_subjects))
+
+    fits = refits(model, resampled, seeds(seed, replicates), intervals=False, device=device, start=model)
+    groups = fits.groupby("parameter")
     summary, estimates = model.summary(), groups["estimate"]
     columns = {
         "estimate": summary["estimate"],

@@ -16,30 +16,37 @@ def censoring_weights(times: np.ndarray, causes: np.ndarray, horizon: float) -> 
 
     A weighted share of events is then the Aalen–Johansen estimate of the cumulative incidence.
     """
-    from scipy import stats
-
     lost = (causes == 0) & (times < horizon)
     # An event tied with a censoring came first.
     in_view_until = np.where(lost, times, np.nextafter(np.minimum(times, horizon), -np.inf))
-    in_view = stats.ecdf(stats.CensoredData.right_censored(in_view_until, ~lost)).sf.evaluate(in_view_until)
+    _, step, leaving = np.unique(in_view_until, return_inverse=True, return_counts=True)
+    in_view = np.cumprod(1 - np.bincount(step, lost) / leaving[::-1].cumsum()[::-1])[step]
     return np.divide(1.0, in_view, out=np.zeros(len(times)), where=~lost)
 
 
 def auc(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The chance that a case was given a higher risk than a control, and its standard error after DeLong."""
-    from sklearn.metrics import roc_curve
-
     known = weights > 0
     risks, cases, weights = risks[known], cases[known], weights[known]
     if cases.all() or not cases.any():
         return np.nan, np.nan
-    false_alarms, hits, _ = roc_curve(cases, risks, sample_weight=weights, drop_intermediate=False)
-    area = np.trapezoid(hits, false_alarms)
-    step = np.unique(-risks, return_inverse=True)[1]
-    pairs_won = np.where(cases, 2 - false_alarms[step] - false_alarms[step + 1], hits[step] + hits[step + 1]) / 2
     shares = weights / np.where(cases, weights[cases].sum(), weights[~cases].sum())
+    step = np.unique(risks, return_inverse=True)[1]
+    of_cases, of_controls = (np.bincount(step, shares * side) for side in (cases, ~cases))
+    controls_below, cases_above = of_controls.cumsum() - of_controls / 2, 1 - of_cases.cumsum() + of_cases / 2
+    area = min(of_cases @ controls_below, 1.0)
+    pairs_won = np.where(cases, controls_below[step], cases_above[step])
     error = np.linalg.norm(shares * (pairs_won - area))
     return float(area), float(error) if error > 1e-12 else np.nan
+
+
+def observed_risk(cases: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """The Aalen–Johansen incidence, with Wilson's 95% interval for the weights' effective sample size."""
+    observed = min(np.mean(weights * cases), 1.0)
+    inflation = Z95**2 * np.sum(weights**2) / weights.sum() ** 2 if weights.any() else np.nan
+    centre = (observed + inflation / 2) / (1 + inflation)
+    reach = np.sqrt(inflation * observed * (1 - observed) + inflation**2 / 4) / (1 + inflation)
+    return observed, centre - reach, centre + reach
 
 
 def score_risks(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> dict[str, float]:
@@ -47,7 +54,7 @@ def score_risks(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> di
     area, area_error = auc(risks, cases, weights)
     losses = weights * (cases - risks) ** 2
     brier, brier_error = losses.mean(), losses.std() / np.sqrt(len(losses))
-    observed = np.mean(weights * cases)
+    observed, observed_lower, observed_upper = observed_risk(cases, weights)
     return {
         "at_risk": len(risks),
         "events": int(cases.sum()),
@@ -60,6 +67,8 @@ def score_risks(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> di
         "brier_lower": max(brier - Z95 * brier_error, 0),
         "brier_upper": min(brier + Z95 * brier_error, 1),
         "brier_null": observed * (1 - observed),
+        "observed_lower": observed_lower,
+        "observed_upper": observed_upper,
     }
 
 
@@ -72,14 +81,10 @@ def quantile_groups(values: np.ndarray, most: int) -> np.ndarray:
 def calibration(
     risks: np.ndarray, cases: np.ndarray, times: np.ndarray, causes: np.ndarray, horizon: float
 ) -> pd.DataFrame:
-    """Mean predicted risk against the Aalen–Johansen incidence, in groups of rising risk, with Wilson's interval."""
+    """Mean predicted risk against the observed one, in groups of rising risk."""
     groups, rows = quantile_groups(risks, most=5), []
     for group in np.unique(groups):
         members = groups == group
         weights = censoring_weights(times[members], causes[members], horizon)
-        observed = min(np.mean(weights * cases[members]), 1.0)
-        inflation = Z95**2 * np.sum(weights**2) / weights.sum() ** 2 if weights.any() else np.nan
-        centre = (observed + inflation / 2) / (1 + inflation)
-        reach = np.sqrt(inflation * observed * (1 - observed) + inflation**2 / 4) / (1 + inflation)
-        rows.append((members.sum(), risks[members].mean(), observed, centre - reach, centre + reach))
+        rows.append((members.sum(), risks[members].mean(), *observed_risk(cases[members], weights)))
     return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"]).dropna()

@@ -22,7 +22,11 @@ from leaspy_lib.report.tables import window
 from leaspy_lib.report.wording import timeline_of
 
 MAX_SUBJECTS = 2000  # in the figures of the fit
-RIVALS = {"last_value": "carrying the last value forward", "lme": "a linear mixed model"}
+RIVALS = {
+    "last_value": "carrying the last value forward",
+    "lme": "a linear mixed model",
+    "boosting": "gradient boosting",
+}
 
 
 def write_report(
@@ -81,11 +85,11 @@ def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterato
     if not evaluation or evaluation.overall.empty:
         yield "Its forecasts have not been tested on held-out subjects."
     else:
-        comparisons = " and ".join(_against(evaluation, baseline) for baseline in RIVALS)
+        comparisons = " and ".join(_against(evaluation, baseline) for baseline in evaluation.overall.index.drop(MODEL))
         coverage = evaluation.overall["coverage"][MODEL]
         warning = ", so they are too narrow" if coverage < 0.9 else ""
         yield (
-            f"On held-out subjects, its mean forecast error is {comparisons}. "
+            f"On held-out subjects, its mean forecast error is {comparisons or 'set against no baseline'}. "
             f"Its 95% intervals hold {coverage:.1%} of later measurements{warning}."
         )
     if evaluation and "auc" in (metrics := evaluation.metrics):

@@ -138,7 +138,8 @@ def errors(evaluation: Evaluation) -> Table:
     rows = []
     for (name, method), row in zip(losses.index, losses.itertuples(), strict=True):
         mae_gap, crps_gap = (gaps.get((name, method, score), "") for score in ("mae", "crps"))
-        label, count = (name, f"{row.n:,}") if method == MODEL else ("", "")
+        shown = f"log {name}" if name in evaluation.log_outcomes else name
+        label, count = (shown, f"{row.n:,}") if method == MODEL else ("", "")
         rows.append(
             (label, METHODS[method], count, number(row.mae), mae_gap, number(row.crps), crps_gap, f"{row.coverage:.1%}")
         )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leaspy_lib.data import Data
 from leaspy_lib.evaluation.refits import refits, require_progression, seeds
 from leaspy_lib.models import ProgressionModel
 
@@ -23,8 +24,11 @@ def recovery_study(
     """
     require_progression(model, "A recovery study")
     model = model.canonical()
-    cohorts = (model.simulate(n_subjects=n_subjects, seed=each, **design).data for each in seeds(seed, replicates))
-    fits, truth = refits(model, cohorts, intervals=True, device=device), model.estimates()
+
+    def simulated(seed: int) -> Data:
+        return model.simulate(n_subjects=n_subjects, seed=seed, **design).data
+
+    fits, truth = refits(model, simulated, seeds(seed, replicates), intervals=True, device=device), model.estimates()
     true = truth.reindex(fits.index.get_level_values("parameter")).to_numpy()
     has_interval = fits[["lower", "upper"]].notna().all(axis=1)
     groups = fits.assign(

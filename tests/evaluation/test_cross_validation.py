@@ -1,21 +1,24 @@
 import json
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from leaspy_lib.data import Data, Outcome
+from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation import cross_validate, cross_validation
-from leaspy_lib.evaluation.folds import id_hashes
+from leaspy_lib.evaluation import bootstrap, cross_validate
 from leaspy_lib.evaluation.forecast_scores import visit_ranks
-from leaspy_lib.evaluation.landmarks import choose_window, follow_up, landmark_risks
+from leaspy_lib.evaluation.landmarks import choose_window, choose_windows, follow_up, landmark_risks
 from leaspy_lib.models import ConstantModel, JointModel, LMEModel, LogisticModel, VisitDesign, build_model
+from leaspy_lib.workers import using
 
 PREDICTED = ["estimate", "lower", "upper"]
 QUICK = {"folds": 2, "n_iter": 5}
-WINDOW = {"landmark": 1.5, "horizon": 4}
+WINDOW = {"landmark": 1.5, "horizon": 4, "landmarks": []}
 
 
 @pytest.fixture(scope="module")
@@ -195,9 +198,17 @@ def test_folds_that_cannot_be_fitted_withhold_the_headline(cohort):
     assert "cannot be fitted" in evaluation.notes[0]
 
 
-def test_a_large_cohort_is_scored_on_a_sample(cohort, monkeypatch):
-    monkeypatch.setattr(cross_validation, "MAX_SCORED", 7)
-    assert cross_validate(LMEModel(), cohort).forecasts.ID.nunique() == 35
+def test_a_large_cohort_is_evaluated_on_a_sample_that_no_model_changes(joint_cohort):
+    """Rare events enlarge the sample of a joint model's fits and risks."""
+    events = joint_cohort.events.assign(EVENT_BOOL=np.minimum(joint_cohort.events.EVENT_BOOL, 1))
+    events.loc[events.index[events.EVENT_BOOL > 0][:4], "EVENT_BOOL"] = 2
+    data = replace(joint_cohort, events=events)
+    plain, joint = (cross_validate(m, data, **QUICK, sample_size=40, landmark=0) for m in (LMEModel(), JointModel()))
+    chosen = data.take(np.sort(np.argsort(id_hashes(data.ids))[:40]))
+    assert set(plain.forecasts.ID) == set(joint.forecasts.ID) == set(chosen.ids[chosen.visit_counts > 2])
+    assert plain.errors.equals(cross_validate(LMEModel(), chosen, **QUICK).errors)
+    assert (plain.basis, joint.basis, len(joint.risks)) == ({"sample_size": 40}, {"sample_size": 40}, 80)
+    assert "40 of the 160" in plain.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -212,3 +223,42 @@ def test_a_large_cohort_is_scored_on_a_sample(cohort, monkeypatch):
 def test_bad_settings_are_errors_and_not_failed_folds(cohort, settings, options, message):
     with pytest.raises(InputError, match=message):
         cross_validate(LogisticModel(**settings), cohort, **options)
+
+
+def test_a_log_scaled_outcome_is_scored_as_its_logarithm_would_be(cohort):
+    logs = cohort.take(range(60)).select({"memory": cohort.outcomes["memory"]})
+    own = replace(logs, values=np.exp(logs.values), outcomes={"memory": Outcome(np.exp(30), 1, log=True)})
+    expected, found = (cross_validate(LMEModel(), data, folds=2) for data in (logs, own))
+    for table in ("overall", "errors", "differences"):
+        pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), atol=1e-6)
+    np.testing.assert_allclose(found.forecasts.observed, np.exp(expected.forecasts.observed))
+    assert (expected.basis, found.basis) == ({}, {"log_outcomes": ["memory"]})
+
+
+def test_a_forecast_beyond_a_detection_limit_is_no_error(cohort):
+    class Zero(ConstantModel):
+        def forecast_quantiles(self, data, times, probabilities):
+            return 0 * super().forecast_quantiles(data, times, probabilities)
+
+    below = cohort.values < [15, -np.inf]
+    data = replace(cohort, values=np.where(below, 15, cohort.values), beyond=-below.astype(np.int8))
+    estimates = cross_validate(Zero(), data, folds=2).forecasts.query("method == 'model'").groupby("outcome").estimate
+    assert estimates.agg(set).to_dict() == {"memory": {15}, "function": {0}}
+
+
+def test_further_landmarks_have_windows_of_the_same_length(joint_cohort):
+    main, *others = choose_windows(joint_cohort, 1, 3, None)
+    assert main == (1, 3) and len(others) >= 2
+    assert [horizon - landmark for landmark, horizon in others] == pytest.approx([2] * len(others))
+    assert max(others).horizon <= follow_up(joint_cohort)[0].max()
+
+
+def test_results_do_not_depend_on_the_workers(cohort):
+    data, results = cohort.take(range(40)), []
+    model = LogisticModel().fit(data)
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        for workers in (using(1), using(executor, slots=2)):
+            with workers:
+                results.append([cross_validate(model, data, **QUICK).forecasts, bootstrap(model, data, replicates=2)])
+    for here, there in zip(*results, strict=True):
+        pd.testing.assert_frame_equal(here, there, check_exact=True)

@@ -90,7 +90,7 @@ def test_a_trial_is_told_in_its_own_unit_and_names(data, tmp_path):
     trial = Data.from_dataframe(frame, outcomes={ODD: data.outcomes[ODD]}, time_unit="months", event_labels=labels)
     JointModel().fit(trial, n_iter=5).save(tmp_path / "model.json")
     model = leaspy_lib.load(tmp_path / "model.json")
-    evaluation = cross_validate(model, trial, folds=2, n_iter=3, landmark=1, horizon=3)
+    evaluation = cross_validate(model, trial, folds=2, n_iter=3, landmark=1, horizon=3, boosting=True)
     write_report(tmp_path / "report.html", model, trial, evaluation)
     text = Page(tmp_path / "report.html").text
     assert all(words in text for words in ("last visit (months)", "Death", "from 12 to 36 months after the first"))

@@ -15,7 +15,8 @@ from leaspy_lib.evaluation.landmarks import ANY_EVENT
 from leaspy_lib.report.figures import BLUE, GREY, ORANGE, PALETTE, given_or_new, legend, literal, name_rows
 from leaspy_lib.report.wording import event_name, time_axis
 
-METHODS = {"model": "This model", "last_value": "Last value", "lme": "Linear mixed"}
+METHODS = {"model": "This model", "last_value": "Last value", "lme": "Linear mixed", "boosting": "Boosting"}
+LINES = {"model": (BLUE, "o-"), "last_value": (GREY, "s:"), "lme": (ORANGE, "^--"), "boosting": (PALETTE[2], "D-.")}
 
 
 def _rows(table: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
@@ -31,12 +32,12 @@ def forecast_errors(
     evaluation: Evaluation, outcome: str, ax: Axes | None = None, timeline: Timeline | None = None
 ) -> Axes:
     """The cross-validated mean absolute error against the time ahead, beside the baselines'."""
-    by_method, ax = _rows(evaluation.errors_by_horizon, "outcome", outcome).groupby("method"), given_or_new(ax)
-    for (method, label), color, style in zip(METHODS.items(), (BLUE, GREY, ORANGE), ("o-", "s:", "^--"), strict=True):
-        rows = by_method.get_group(method)
-        ax.plot(rows["horizon"], rows["mae"], style, color=color, markersize=4, label=label)
+    errors, ax = _rows(evaluation.errors_by_horizon, "outcome", outcome), given_or_new(ax)
+    for method in errors["method"].unique():
+        rows, (color, style) = errors[errors["method"] == method], LINES[method]
+        ax.plot(rows["horizon"], rows["mae"], style, color=color, markersize=4, label=METHODS[method])
     time_axis(ax, timeline or Timeline(), "Time since the last known visit")
-    ax.set(ylabel=f"Error in {literal(outcome, 20)}", ylim=(0, None))
+    ax.set(ylabel=f"Error in {'log ' * (outcome in evaluation.log_outcomes)}{literal(outcome, 20)}", ylim=(0, None))
     return legend(ax)
 
 
