@@ -161,6 +161,9 @@ class EvaluationSettings(Section):
     known_visits: Count
     landmark: Annotated[float, Field(ge=0)] | None
     horizon: Positive | None
+    landmarks: list[Annotated[float, Field(ge=0)]] | None = None
+    boosting: bool = False
+    sample_size: Annotated[int, Field(ge=10)] | None = None
 
 
 class SimulationSettings(Section):

@@ -27,6 +27,7 @@ FIGURES = {
         "scaled_mae": "forecast error {:.3f} SD",
         "last_value_scaled_mae": "last value {:.3f}",
         "lme_scaled_mae": "linear mixed model {:.3f}",
+        "boosting_scaled_mae": "gradient boosting {:.3f}",
         "coverage": "95% intervals cover {:.0%}",
     },
     "Events": {

@@ -40,9 +40,10 @@ def _record(analysis: Analysis, data: Data, config: Config, key: str) -> Record:
     comparable = {}
     if evaluation:
         metrics |= evaluation.metrics
-        folds = config.evaluation.given("landmark", "horizon")
-        comparable[evaluation.headline] = digest(fingerprint, outcomes, folds)
-        comparable[RISK_SCORE] = digest(fingerprint, folds, evaluation.landmark, evaluation.horizon)
+        folds = config.evaluation.model_dump(include={"folds", "seed", "known_visits"})
+        comparable[evaluation.headline] = digest(fingerprint, outcomes, folds | evaluation.basis)
+        window = evaluation.landmark, evaluation.horizon, len(evaluation.risks)
+        comparable[RISK_SCORE] = digest(fingerprint, folds, window)
     if isinstance(model, ProgressionModel):
         metrics |= {name: value for name, value in model.fit_metrics.items() if math.isfinite(value)}
         comparable["bic"] = digest(fingerprint, outcomes, _likelihood(model))
