@@ -22,7 +22,7 @@ def bends(x: Tensor, knots: tuple[float, ...]) -> Tensor:
     )
     cubes = (inside - places).clamp_min(0) ** 3
     bent = (weights * cubes[..., None, :, :, :, :]).sum(-4)
-    return bent + first_slope * unit.clamp_max(1) + last_slope * (unit - 1).clamp_min(0)
+    return bent + first_slope * unit.clamp_max(1) + last_slope * (unit - 1).relu()  # one slope at the last knot
 
 
 def knots_for(times: np.ndarray, most: int, origin: float | None = None) -> tuple[float, ...]:
