@@ -2,12 +2,14 @@
 
 import time
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from leaspy_lib.estimation.step import State, Trace
+from leaspy_lib.estimation.sweep import Walkers
 from leaspy_lib.files import replacing
 
 SECONDS_BETWEEN_WRITES = 10.0
@@ -22,9 +24,11 @@ class Checkpoint:
     def write_if_due(self, state: State, trace: Trace, burn_in: int | None) -> None:
         if time.monotonic() - self._written < SECONDS_BETWEEN_WRITES:
             return
-        arrays = (tensor.cpu().numpy() for tensor in [*trace, *state[:-2], *state.centres, *state.chains])
+        arrays = (tensor.cpu().numpy() for tensor in [*trace, *state[:-1], *chain(*state.walkers)])
         with replacing(self.path) as temporary, temporary.open("wb") as file:
-            np.savez(file, *arrays, key=self._key, blocks=len(state.chains), burn_in=-1 if burn_in is None else burn_in)
+            np.savez(
+                file, *arrays, key=self._key, blocks=len(state.walkers), burn_in=-1 if burn_in is None else burn_in
+            )
         self._written = time.monotonic()
 
     def read(self, device: torch.device) -> tuple[State, Trace, int | None] | None:
@@ -36,5 +40,8 @@ class Checkpoint:
                 tensors = [torch.tensor(archive[f"arr_{i}"], device=device) for i in range(len(archive) - 3)]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             return None
-        state = State._make([*tensors[3 : -2 * blocks], tensors[-2 * blocks : -blocks], tensors[-blocks:]])
+        size = len(Walkers._fields)
+        first = len(tensors) - size * blocks
+        walkers = [Walkers(*tensors[at : at + size]) for at in range(first, len(tensors), size)]
+        state = State._make([*tensors[3:first], walkers])
         return state, Trace(*tensors[:3]), None if burn_in < 0 else burn_in

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.estimation.inference.posterior import no_effects
+from leaspy_lib.estimation.newton import gain_of, newton_move
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import Trace, solve
+from leaspy_lib.estimation.step import Trace
 from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.factor import block_diagonal
 
 MOST_ITERATIONS, TOLERANCE = 200, 2e-4  # what a further step may still gain, in log-likelihood
+DAMPING = 0.1
 RIDGE, LONGEST_STEP, NUDGE = 0.01, 1.5, 1e-3
 
 
@@ -55,15 +57,23 @@ def climb(
     curvature, and real cohorts do not follow the model. A step that does not gain is shortened.
     """
     here, path, secants, reach = evaluate(space, theta, blocks), [], list[tuple[Tensor, Tensor]](), 1.0
+    gained = 10.0
     for done in range(1, (n_iter or MOST_ITERATIONS) + 1):
         path.append(here)
         if report:
             report(done, float(here.log_likelihood))
         curvature = _corrected(here.information[0], secants[-2:])
-        direction = solve(curvature[None], (here.gradient + tilt)[None])[0].nan_to_num(0, 0, 0)
-        gain = float(((here.gradient + tilt) * direction).sum()) / 2
+        gradient = here.gradient + tilt
+        gain = float(
+            gain_of(newton_move(space, here.theta, curvature[None], gradient)[0], curvature[None], gradient).nan_to_num(
+                0
+            )
+        )
         if (gain < tolerance and not n_iter) or reach < 1e-6:
             break
+        damped = curvature + DAMPING * gained * torch.eye(space.size, dtype=theta.dtype, device=theta.device)
+        direction = newton_move(space, here.theta, damped[None], gradient)[0].nan_to_num(0, 0, 0)
+        gained = float((gradient * direction).sum())
         move = direction * (reach / max(float(direction.abs().max()) / LONGEST_STEP, 1))
         there = evaluate(space, here.theta + move * space.steps, blocks)
         if there.log_likelihood + (tilt * move).sum() >= here.log_likelihood and there.information.isfinite().all():

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.clock import XI
+from leaspy_lib.parts.constants import constant
 from leaspy_lib.parts.joint_density import JointCurvature, JointDensity
-from leaspy_lib.parts.part import constant
 
 STEP_LENGTHS = (0.0, 1.0, 2.5, 0.4, 0.1)
 LARGEST_XI_STEP = 1.5

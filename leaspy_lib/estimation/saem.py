@@ -11,8 +11,9 @@ from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.inference.posterior import lattice_size
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.starts.race import LONGEST_RACE, Report, race
-from leaspy_lib.estimation.starts.rivals import rivals
-from leaspy_lib.estimation.step import MOMENTUM, Pace, State, Trace, init, step, warmed
+from leaspy_lib.estimation.starts.rivals import ROUGH_RACE, rivals
+from leaspy_lib.estimation.step import MOMENTUM, State, Trace, init, step, warmed
+from leaspy_lib.estimation.sweep import Pace
 from leaspy_lib.estimation.window import Window, latest_window
 from leaspy_lib.parts.blocks import Block, pack
 from leaspy_lib.parts.cohort import ScaledCohort
@@ -21,7 +22,8 @@ from leaspy_lib.parts.structure import Structure
 
 PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
 CLIMBING = Pace(draws=17)
-LONGEST_CLIMB, MOST_ITERATIONS = 60, 400
+FAR_GAIN, FAR_DRAWS, REFRESH_EVERY, LEARNING, FAILED_SHARE = 5, 11, 4, 0.4, 0.002  # for proposals that adapt
+LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
 # Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
 WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
 
@@ -34,6 +36,7 @@ class Schedule:
     n_burn_in_iter: int | None
     report: Report
     checkpoint: Checkpoint | None
+    rough: bool = False  # whether to stop within a few units of the highest log-likelihood, as suits a comparison
 
 
 class Fit(NamedTuple):
@@ -57,16 +60,18 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
         while True:
             done = len(trace.theta)
             window = latest_window(space, state, trace, burn_in, schedule.n_burn_in_iter is not None, len(cohort))
-            if done >= last or (window.converged and not schedule.n_iter):
+            if done >= last or ((window.converged or window.is_hopeless(last - done)) and not schedule.n_iter):
+                return Fit(space, window, trace)
+            if schedule.rough and (window.length >= ROUGH_WINDOW or done >= ROUGH_ITERATIONS):
                 return Fit(space, window, trace)
             if schedule.checkpoint:
                 schedule.checkpoint.write_if_due(state, trace, burn_in)
             if burn_in is None and (state.settled or done >= LONGEST_CLIMB):
                 burn_in = done
             random = np.random.default_rng([schedule.seed, 1, done])  # so that a checkpoint needs no random state
-            state = step(
-                space, state, blocks, random, _pace(state, window, None if burn_in is None else done - burn_in)
-            )
+            adapts = _adapts(space, state, burn_in is not None and done > burn_in, len(cohort))
+            pace = _pace(state, window, done, None if burn_in is None else done - burn_in, adapts)
+            state = step(space, state, blocks, random, pace)
             latest = (state.theta, state.gradient, state.log_likelihood)
             trace = Trace(*(torch.cat(pair) for pair in zip(trace, latest, strict=True)))
             schedule.report(done + 1, float(state.log_likelihood))
@@ -76,7 +81,8 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
 def _maximise_exactly(space: Space, cohort: ScaledCohort, schedule: Schedule, start: Values | None) -> Fit:
     blocks = list(pack(cohort, schedule.device, torch.float64))
     theta = space.theta(start or rivals(space, cohort, blocks, np.random.default_rng(schedule.seed)))
-    trace, gain = exact.climb(space, theta, blocks, schedule.n_iter, schedule.report)
+    tolerance = ROUGH_GAIN if schedule.rough else exact.TOLERANCE
+    trace, gain = exact.climb(space, theta, blocks, schedule.n_iter, schedule.report, tolerance=tolerance)
     return Fit(space, Window(trace.theta[-1:], gain, 0.0, 1, long_enough=True), trace)
 
 
@@ -94,7 +100,16 @@ def _best_start(
     if len(cohort) > 2 * size and start is None:
         pilot, pilot_blocks = sample(size)
     starts, scale = start or rivals(space, pilot, pilot_blocks, random), len(cohort) / len(pilot)
-    longest = min(n for n in (schedule.n_iter, schedule.n_burn_in_iter, 0 if start else LONGEST_RACE) if n is not None)
+    alone = space.structure.is_rich and max(map(len, starts.values())) == 1 and pilot is cohort
+    longest = min(
+        n
+        for n in (
+            schedule.n_iter,
+            schedule.n_burn_in_iter,
+            0 if start or alone else ROUGH_RACE if schedule.rough else LONGEST_RACE,
+        )
+        if n is not None
+    )
     state, trace = race(
         space, starts, pilot_blocks, random, longest, lambda n, value: schedule.report(n, value * scale)
     )
@@ -110,9 +125,21 @@ def _best_start(
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
-def _pace(state: State, window: Window, averaged: int | None) -> Pace:
+def _pace(state: State, window: Window, done: int, averaged: int | None, adapts: bool) -> Pace:
     """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
-    if averaged is None:
-        return CLIMBING
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
-    return Pace(127 if noisy else 31, calm, not calm or averaged % 3 == 0, MOMENTUM if calm and averaged > 5 else 0.0)
+    draws = CLIMBING.draws if averaged is None else 127 if noisy else 31
+    momentum = MOMENTUM if calm and (averaged or 0) > 5 else 0.0
+    if not adapts:
+        return CLIMBING if averaged is None else Pace(draws, calm, not calm or averaged % 3 == 0, momentum)
+    if done < 2 or float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5:
+        return Pace(FAR_DRAWS, calm=done > 2, learning=0.0)
+    refresh = done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
+    return Pace(min(draws, 61), True, refresh, momentum / 2, LEARNING / (1 + (averaged or 0) / 5))
+
+
+def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> bool:
+    """Proposals adapt in a rich model, and in any other once they have failed more than a few subjects."""
+    if space.structure.is_rich or state.walkers[0].adapt:
+        return True
+    return averaging and float(state.lingering) > FAILED_SHARE * n_subjects

@@ -18,8 +18,10 @@ from torch import Tensor
 
 class Proposal(NamedTuple):
     centre: Tensor  # (R, D, N)
-    root: Tensor  # (R, D, D, N), triangular
+    root: Tensor  # (R, D, D, N), upper triangular
     heaviness: float = 1.0  # a factor on the tails of ξ and u
+    share: Tensor | None = None  # (R, 1, N) of the draws that come from the prior instead: see `proposals.py`
+    needy: Tensor | None = None  # the subjects whom `share` applies to, if not all
 
     def draws(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The effects (R, D, M, N) at points of the unit cube, and their log density (R, M, N)."""
@@ -35,6 +37,21 @@ class Proposal(NamedTuple):
         for column, coordinate in zip(root[:, :, :, None].unbind(2), unit[:, :, None].unbind(1), strict=True):
             z = torch.addcmul(z, column, coordinate)
         return z, log_density - root.diagonal(0, 1, 2).log().sum(-1)[:, None]
+
+    def log_density(self, z: Tensor) -> Tensor:
+        """At any effects. Back-substitution gives x + tails × x³, and Cardano's formula gives x."""
+        spread, tails = _shape(z.shape[1], self.heaviness, z.device, z.dtype)
+        root, unit = self.root.to(z.dtype) * spread, z - self.centre.to(z.dtype)[:, :, None]
+        for row in reversed(range(z.shape[1])):
+            unit[:, row] /= root[:, row, row, None]
+            unit[:, :row].addcmul_(root[:, :row, row, None], unit[:, row, None], value=-1)
+        scale = (3 * tails).sqrt()
+        size = unit.abs_().mul_(1.5 * scale)
+        cube_root = size.square().add_(1).sqrt_().add_(size).log_().div_(3).exp_()
+        bent = cube_root.sub_(cube_root.reciprocal())  # scale × |x|
+        tail = bent.div(-scale).clamp_min_(-60).exp_()
+        density = tail / (tail + 1).square_().mul_(bent.square_().add_(1))
+        return density.log_().sum(1) - root.diagonal(0, 1, 2).log().sum(-1)[:, None]
 
 
 @cache

@@ -35,6 +35,14 @@ class Space:
         self.steps = self._pooled(
             [torch.tensor(each.full(each.step), dtype=torch.float64)[None] for each in self._declared]
         )[0]
+        self._resting = self.steps.new_tensor(np.repeat([each.resting for each in self._declared], self._sizes)) * (
+            self._index == 0
+        )
+        bounds = np.repeat([each.constraint.bounds for each in self._declared], self._sizes, 0)
+        self.bounds = self.steps.new_tensor(
+            bounds[np.unique(entries[1:], return_index=True)[1][-self.size :]].T
+        )  # (2, size), in steps
+        self.is_bounded = bool(np.isfinite(bounds).any())
         self._nudges = pad((NUDGE * self.steps).diag(), (0, 0, 1, 0))
         self._in_tables = structure.density(self._split(torch.arange(len(self._entries), device=device)[None])).flat()[
             0
@@ -45,7 +53,7 @@ class Space:
         return self.steps.device
 
     def values(self, theta: Tensor) -> Values:
-        free = self._split(pad(theta, (1, 0))[:, self._index])
+        free = self._split(pad(theta, (1, 0))[:, self._index] + self._resting)
         values = {each.name: each.constraint.value(free[each.name]) for each in self._declared}
         for part in self.structure.parts:
             values |= part.constrained(values)
@@ -57,9 +65,14 @@ class Space:
     def theta(self, values: Values, eased: bool = True) -> Tensor:
         """The inverse of `values`, from the CPU; tied entries are averaged. A start is `eased` off limits."""
         pairs = ((each.constraint, values[each.name]) for each in self._declared)
-        return self._pooled(
+        theta = self._pooled(
             [constraint.free(constraint.eased(value) if eased else value) for constraint, value in pairs]
         )
+        return theta.clamp(*self.bounds * self.steps)
+
+    def room(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """How far each entry may move down and up, in steps."""
+        return (self.bounds[:, None] - theta / self.steps).unbind()  # type: ignore[return-value]
 
     def restraints(self, values: Values) -> Tensor:
         """Unit vectors (R, A, size). A move, in steps, that is normal to them all goes in no idle direction."""

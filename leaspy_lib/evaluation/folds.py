@@ -12,7 +12,6 @@ from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.landmarks import Window, follow_up, landmark_risks
 from leaspy_lib.models import Model, ProgressionModel
-from leaspy_lib.models.planning import plan
 
 
 def sample(data: Data, size: int) -> Data:
@@ -26,8 +25,7 @@ def columns_for(model: Model, data: Data) -> Data:
         data = model.prepared(data)
     if not isinstance(model, ProgressionModel):
         return replace(data, events=None, covariates=None)
-    blueprint, data, _ = plan(model.resolved_settings, model.curve, model.shared_speed, data)
-    return data if blueprint.n_events else data.without_events()
+    return model.training_data(data)
 
 
 class Contender(NamedTuple):

@@ -3,6 +3,7 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
+from leaspy_lib.models.auto import AutoModel
 from leaspy_lib.models.base import Model, build_model
 from leaspy_lib.models.baselines import ConstantModel, LMEModel
 from leaspy_lib.models.design import VisitDesign
@@ -22,6 +23,7 @@ for _module in iter_modules(__path__):  # a new file here that defines a `kind` 
     import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
+    "AutoModel",
     "ConstantModel",
     "JointModel",
     "LMEModel",

@@ -45,10 +45,13 @@ def assemble(plan: "Blueprint") -> Structure:
     followed: list[Chain] = []
     for (_, _, is_followed), grouped in groupby(names, plan.group_of):
         group, start = list(grouped), chains[-1].outcomes.stop if chains else 0
-        law = plan.noise[group[0]]
+        rows, law = (
+            slice(start, start + len(group)),
+            replace(plan.noise[group[0]], may_vanish=SERIAL in plan.deviations),
+        )
         stages: list[Stage] = [line or Intercept()]
         if plan.curve and not law.top:
-            stages += [plan.curve, *[Ends()] * (plan.ends == "learned")]
+            stages += [plan.curve, Ends(_ranges(plan), rows)] if plan.ends == "learned" else [plan.curve]
         stages += added
 
         # Levels and slopes are integrated out, unless a hazard or the clusters depend on them, or the law forbids it.
@@ -63,7 +66,6 @@ def assemble(plan: "Blueprint") -> Structure:
         integrated = [kind for kind in kinds if kind not in sampled]
         transformed = plan.transform == "learned" and isinstance(law, Additive)
         transform = Transform(tuple(plan.scales.transform_knots[name] for name in group)) if transformed else None
-        rows = slice(start, start + len(group))
         chains.append(Chain(rows, tuple(stages), law, transform, _deviations(plan, integrated) if integrated else None))
         followed += chains[-1:] * is_followed
 
@@ -87,6 +89,15 @@ def _design(covariates: list[Covariate]) -> Design:
     terms = Axis.of("term", (term for each in covariates for term in each.terms))
     spreads = np.array([spread for each in covariates for spread in each.spreads], dtype=float)
     return Design(terms, spreads, tuple(frozenset(each.targets) for each in covariates for _ in each.terms))
+
+
+def _ranges(plan: "Blueprint") -> np.ndarray:
+    """(2, K): the model's scale, or five spreads on either side of values that do not keep to it."""
+    centres, spreads = (
+        np.array([each[name] for name in plan.engine_names]) for each in (plan.scales.centres, plan.scales.spreads)
+    )
+    on_scale = (abs(centres - 0.5) < 0.6) & (spreads > 0.02) & (spreads < 0.6)
+    return np.where(on_scale, [[0.0], [1.0]], centres + np.array([[-5], [5]]) * spreads)
 
 
 def _deviations(plan: "Blueprint", kinds: list[str]) -> Deviations:

@@ -70,7 +70,7 @@ class Baseline(Model):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
         if self.settings["dimension"] not in (None, len(data.outcomes)):
             raise InputError(f"The data have {len(data.outcomes)} outcomes, unlike `dimension`: leave it out.")
-        check_fittable(data.select(data.outcomes), bounded=False, worsening=False)
+        check_fittable(data.select(data.outcomes).without_events(), bounded=False, worsening=False)
         estimates, self.converged = self._estimate(data.select(data.outcomes))
         self.parameters = dict(zip(self.parameter_names, estimates, strict=True))
         self._remember(data)

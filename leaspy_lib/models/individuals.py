@@ -72,7 +72,8 @@ def shrinkage(result: Result, data: Data, device: torch.device) -> pd.Series:
         ratios = {name: spreads[names.index(name)] for name in ("tau", "xi", *names[2:])}
     for column, (kind, k) in line_columns(blueprint).items():
         ratios[column] = (
-            np.sqrt((means.lines[:, kind, k] ** 2).mean()) / result.values[f"{(LEVEL, SLOPE)[kind]}_std"][0, k].item()
+            np.sqrt((means.lines[:, kind, k] ** 2).mean())
+            / result.parameters[f"{(LEVEL, SLOPE)[kind]}_std"][blueprint.engine_order[k]]
         )
     return 1 - pd.Series(ratios, name="shrinkage", dtype=float)
 
@@ -85,7 +86,7 @@ def leading_names(blueprint: Blueprint) -> list[str]:
 
 def line_columns(blueprint: Blueprint) -> dict[str, tuple[int, int]]:
     """The personal levels and slopes that the model has, and their places in `Individuals.lines`."""
-    declared = blueprint.structure.parameters
+    declared = blueprint.structure.reported
     return {
         f"{kind}_{name}": (number, k)
         for number, kind in enumerate((LEVEL, SLOPE))

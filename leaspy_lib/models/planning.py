@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data, Outcome, check_fittable
+from leaspy_lib.data.checks import SAMPLED_SUBJECTS, trend
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.covariates import FIRST_AGE, Covariate, targets_by_name
@@ -18,7 +19,7 @@ from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.noise import LAWS, Additive
 
 MOST_DEFAULT_SOURCES, MOST_PARAMETERS, MOST_EFFECTS = 4, 6000, 60
-FEWEST_PER_CLUSTER = 3
+FEWEST_PER_CLUSTER, FEWEST_TO_CALL_FLAT, HINT_OF_PROGRESSION = 3, 50, 0.05
 DEFAULT_LAW = "gaussian-diagonal"
 
 
@@ -37,8 +38,10 @@ def plan(
     data = replace(
         data, outcomes={name: LAWS[laws[name]].declared(outcome, *ends) for (name, outcome), *ends in ranges}
     )
-    free_ends = curve is None or settings.ends == "learned"
+    data, free_ends = data if n_events else data.without_events(), curve is None or settings.ends == "learned"
     check_fittable(data, bounded=not free_ends and curve is not None and curve.bounded, worsening=not free_ends)
+    if not free_ends:
+        _require_progression(data)
 
     covariates = _describe(targets, data, settings, reference)
     inside = (data.extremes[0] >= 0) & (data.extremes[1] <= 1) & (curve is None or curve.bounded)
@@ -255,6 +258,26 @@ def _describe(
         replace(known.get(name) or Covariate.describe(name, acts_on, columns[name], levels.get(name)), targets=acts_on)
         for name, acts_on in targets.items()
     ]
+
+
+def _require_progression(data: Data) -> None:
+    """A curve cannot be placed if nothing worsens, within subjects or between them. A small cohort gets its chance."""
+    some = data.take(np.arange(0, data.n_subjects, -(-data.n_subjects // SAMPLED_SUBJECTS)))
+    if (some.visit_counts > 1).sum() < FEWEST_TO_CALL_FLAT:
+        return
+    subject, ages = some.subject_of_visit, some.first_times - some.first_times.mean()
+    for outcome, column in zip(some.outcomes.values(), some.values.T, strict=True):
+        within = trend(subject, some.times, outcome.scale(column))
+        if within.slope > 0 and within.chance < HINT_OF_PROGRESSION:
+            return
+        first = outcome.scale(column[some.starts[:-1]])
+        products = np.nan_to_num(ages * (first - np.nansum(first) / max(np.isfinite(first).sum(), 1)))
+        if products.sum() > 3 * np.linalg.norm(products):
+            return
+    raise InputError(
+        "No outcome worsens with time in this cohort, so there is no course for a curve to follow. "
+        "Use AutoModel, which is model=auto, or TrendModel."
+    )
 
 
 def _count_events(wanted: int | None, data: Data) -> int:

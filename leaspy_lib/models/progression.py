@@ -27,7 +27,7 @@ from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device
 from leaspy_lib.models.simulation import Simulation, simulate
 from leaspy_lib.models.summary import descriptions
 from leaspy_lib.models.times import Times, as_table
-from leaspy_lib.models.training import criteria, notes_on, train
+from leaspy_lib.models.training import Training, criteria, notes_on, train
 from leaspy_lib.parts.geometry import Curve
 
 METHODS = ("scipy_minimize", "mode_posterior", "mean_posterior")
@@ -40,8 +40,8 @@ class ProgressionModel(Model):
     docs/models.md describes each setting. Its state is its settings and a `Result`.
     """
 
-    curve: ClassVar[Curve | None]
-    shared_speed: ClassVar[bool] = False
+    curve: Curve | None
+    shared_speed = False
     defaults: ClassVar[dict[str, Any]] = {}  # of the settings; `nb_events: None` takes as many as the data have
 
     def __init__(self, name: str | None = None, **settings: Any) -> None:
@@ -78,20 +78,12 @@ class ProgressionModel(Model):
             raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
         if not isinstance(start := options.start, ProgressionModel | None):
             raise InputError("start must be a fitted progression model. Open a file with load().")
-        device, reference = (
-            choose_device(options.device, data.values.size),
-            start.blueprint if start else self._reference,
-        )
-        blueprint, data, cohort = plan(self.resolved_settings, self.curve, self.shared_speed, data, reference)
-        if start and list(start.outcomes) != list(blueprint.outcomes):
-            raise InputError("The model given as `start` must have the same outcomes, in the same order.")
-        first = Result(blueprint, checked(blueprint, start.result.canonical().parameters)).values if start else None
-        training = train(blueprint, data, cohort, options, device, first)
-        self.hold(Result(blueprint, checked(blueprint, training.parameters), training), VisitDesign.of(data))
-        self.device, self.notes = device, notes_on(blueprint, data, cohort)
-        self.converged, self.verdict = training.verdict()
-        self._remember(data)
+        self._fit(data, options, start)
         return self
+
+    def training_data(self, data: Data) -> Data:
+        """What a fit would use of `data`. Settings that do not suit it are refused."""
+        return plan(self.resolved_settings, self.curve, self.shared_speed, data)[1]
 
     @classmethod
     def from_parameters(
@@ -342,6 +334,22 @@ class ProgressionModel(Model):
     def export_individual_parameters(self, effects: pd.DataFrame, path: str | Path) -> None:
         """Write them in Leaspy's CSV layout, to go with the file from `export_leaspy`."""
         leaspy_export.write_individuals(Path(path), self.blueprint, self.parameters, effects)
+
+    def _fit(self, data: Data, options: FitSettings, start: "ProgressionModel | None") -> None:
+        reference = start.blueprint if start else self._reference
+        blueprint, data, cohort = plan(self.resolved_settings, self.curve, self.shared_speed, data, reference)
+        if start and list(start.outcomes) != list(blueprint.outcomes):
+            raise InputError("The model given as `start` must have the same outcomes, in the same order.")
+        first = Result(blueprint, checked(blueprint, start.result.canonical().parameters)).values if start else None
+        device = choose_device(options.device, data.values.size)
+        self._conclude(train(blueprint, data, cohort, options, device, first), data)
+
+    def _conclude(self, training: Training, data: Data) -> None:
+        blueprint = training.blueprint
+        self.hold(Result(blueprint, checked(blueprint, training.parameters), training), VisitDesign.of(data))
+        self.device, self.notes = training.fit.space.device, notes_on(blueprint, data, training.cohort)
+        self.converged, self.verdict = training.verdict()
+        self._remember(data)
 
     def _state(self) -> dict[str, Any]:
         return self.result.to_json() | {"visit_design": asdict(self.visit_design)}

@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
 from torch import Tensor
 
 from leaspy_lib.data import Data
@@ -126,6 +127,7 @@ def train(
     settings: FitSettings,
     device: torch.device,
     start: Values | None,
+    rough: bool = False,
 ) -> Training:
     began, seed = perf_counter(), settings.seed or 0
     check_cohort(blueprint, cohort)
@@ -142,7 +144,7 @@ def train(
         recipe += [device.type, torch.get_num_threads(), _version()]
         checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
     with _progress(settings) as report:
-        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint)
+        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint, rough)
         fit = maximise(blueprint.structure, cohort, schedule, start)
     if not fit.trace.log_likelihood[-1].isfinite():
         raise InputError(
@@ -161,7 +163,8 @@ def notes_on(blueprint: Blueprint, data: Data, cohort: ScaledCohort) -> list[str
             notes.append(f"{counted}: they contribute their visits, but no time at risk.")
         for cause, count in enumerate(np.bincount(cohort.cause)[1:], 1):
             if count < FEW_EVENTS:
-                notes.append(f"Event {cause} is seen in only {count} of the subjects, too few for reliable risks.")
+                event = data.event_names.get(cause, f"Event {cause}")
+                notes.append(f"{event} is seen in only {count} of the subjects, too few for reliable risks.")
     for name, top in blueprint.top_levels.items():
         if unseen := len(_unseen_levels(blueprint, cohort, name)):
             notes.append(f"{unseen} of the {top + 1} levels of {name!r} never occur, so they are fitted as impossible.")
@@ -176,8 +179,7 @@ def _unseen_levels(blueprint: Blueprint, cohort: ScaledCohort, name: str) -> np.
 @contextmanager
 def _progress(settings: FitSettings) -> Iterator[Callable[[int, float], None]]:
     """A bar on standard error, if that is a terminal or a notebook."""
-    console = Console(stderr=True) if settings.progress_bar else None
-    if console is None or not (console.is_terminal or console.is_jupyter):
+    if not (console := _console(settings)):
         yield lambda iteration, log_likelihood: None
         return
     columns = SpinnerColumn(), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
@@ -186,6 +188,21 @@ def _progress(settings: FitSettings) -> Iterator[Callable[[int, float], None]]:
         yield lambda iteration, log_likelihood: progress.update(
             task, completed=iteration, description=f"iteration {iteration}, log-likelihood {log_likelihood:,.0f}"
         )
+
+
+@contextmanager
+def status(settings: FitSettings) -> Iterator[Callable[[str], None]]:
+    """A line on standard error that says what is going on, if that is a terminal or a notebook."""
+    if not (console := _console(settings)):
+        yield lambda words: None
+        return
+    with console.status("starting") as line:
+        yield lambda words: line.update(Text(words, no_wrap=True, overflow="ellipsis"))
+
+
+def _console(settings: FitSettings) -> Console | None:
+    console = Console(stderr=True) if settings.progress_bar else None
+    return console if console and (console.is_terminal or console.is_jupyter) else None
 
 
 def _version() -> str:

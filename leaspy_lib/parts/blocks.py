@@ -90,6 +90,21 @@ class Block(NamedTuple):
         room = _sizes(self.device)[0] * DRAWS_PER_PASS
         return max(room // max(panel.values.numel() for panel in self.panels), 1)
 
+    def take(self, chosen: Tensor) -> "Block":
+        """The subjects under a mask (N,)."""
+        panels: list[Panel] = []
+        for panel in self.panels:
+            if len(places := chosen[panel.subjects].nonzero()[:, 0]):
+                start = panels[-1].subjects.stop if panels else 0
+                values, observed = panel.values[..., places], panel.observed[..., places]
+                beyond = None if panel.beyond is None else panel.beyond[..., places]
+                panels.append(
+                    Panel(slice(start, start + len(places)), panel.when.take(places), values, observed, beyond)
+                )
+        free_until = None if self.free_until is None else self.free_until[..., chosen]
+        subjects, at_risk = self.subjects.map(itemgetter((..., chosen))), self.at_risk[..., chosen]
+        return Block(self.positions[chosen.cpu().numpy()], subjects, at_risk, free_until, self.cause[chosen], panels)
+
     @torch.inference_mode(False)
     def single(self) -> "Block":
         """In float32."""

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from leaspy_lib.parts.constants import constant
+
 Map = Callable[[Tensor], Tensor]
 LIMIT_MARGIN = 0.01  # a start keeps this share away from a limit, where its gradient would vanish
 
@@ -25,6 +27,8 @@ class Constraint:
     free: Map = same
     entrywise: "Constraint | None" = None  # the `scale`, if the map ties entries together or has a limit
     eased: Map = same  # moves a start off a limit
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # of the free numbers, in steps. A fit may end on one
+    power: int = 0  # of a value's unit, in the unit of the free numbers
 
     @property
     def scale(self) -> "Constraint":
@@ -39,7 +43,7 @@ def above(bound: float) -> Constraint:
 
 
 def clamped(limit: float) -> Constraint:
-    return Constraint("finite", lambda free: free.clamp(-limit, limit), entrywise=REAL)
+    return Constraint("finite", lambda free: free.clamp(-limit, limit), entrywise=REAL, power=1)
 
 
 def limited(limit: float, inner: Constraint) -> Constraint:
@@ -62,15 +66,33 @@ def limited(limit: float, inner: Constraint) -> Constraint:
     return Constraint(inner.words, squeezed, released, inner, eased)
 
 
-REAL = Constraint("finite")
+def around(centres: tuple[float, ...], inner: Constraint, reach: float) -> Constraint:
+    """`inner`, with each row's free numbers counted from a centre, and within `reach` steps of it."""
+
+    def centre(like: Tensor) -> Tensor:
+        return constant(centres, like.dtype, like.device)[:, None]
+
+    return Constraint(
+        inner.words,
+        lambda free: inner.value(free + centre(free)),
+        lambda value: inner.free(value) - centre(value),
+        inner,
+        bounds=(-reach, reach),
+    )
+
+
+REAL = Constraint("finite", power=1)
 POSITIVE = Constraint("finite and positive", torch.exp, torch.log)
-CORRELATION = Constraint(
-    "between −1 and 1",
-    lambda free: free.atan().mul(2 / math.pi),  # it nears ±1 slowly enough never to round to them
-    lambda value: value.mul(math.pi / 2).tan().where(value.abs() <= 1, torch.nan),
-    Constraint("between −1 and 1", torch.tanh, torch.atanh),
-    lambda value: value.clamp(LIMIT_MARGIN - 1, 1 - LIMIT_MARGIN),
+# A spread that is estimated as a variance. Covariances are linear in that, so ridges are straight, and 0 is in reach.
+SPREAD = Constraint(
+    "finite and positive",
+    torch.sqrt,
+    lambda value: value * value.abs().where(value > 0, torch.nan),
+    POSITIVE,
+    bounds=(1e-6, math.inf),
+    power=2,
 )
+CORRELATION = Constraint("between −1 and 1", torch.tanh, lambda value: (value * (1 - 1e-15)).atanh())
 INCREASING = Constraint(
     "positive and increasing",
     lambda free: free.exp().cumsum(-1),

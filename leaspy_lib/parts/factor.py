@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from leaspy_lib.parts.blocks import Block
+from leaspy_lib.parts.constants import constant
 from leaspy_lib.parts.packing import Packing
 from leaspy_lib.parts.parameter import Values
-from leaspy_lib.parts.part import constant
 
 NUDGE = 1e-6
 

@@ -55,7 +55,7 @@ class Parameter:
     rows: Axis = NO_AXIS
     columns: Axis = NO_AXIS
     step: ArrayLike = 1.0  # the largest sensible move of the free number: all damping and bounds are stated in it
-    in_outcome_units: bool = False  # `start`, and `step` if the constraint is linear, then count in an outcome's spread
+    in_outcome_units: bool = False  # whether `start` and `step` count in an outcome's spread
     free: ArrayLike = True
     shared: ArrayLike = False  # the rows that have one value between them
     applies: ArrayLike = True  # the rows that have this parameter at all; users see 0 for the others
@@ -79,9 +79,14 @@ class Parameter:
     def size(self) -> int:
         return self.rows.size * self.columns.size
 
+    @property
+    def resting(self) -> float:
+        """The free number of an entry that is not free: 0, unless the constraint forbids that."""
+        return float(self.constraint.bounds[0] > 0)
+
     @cached_property
     def neutral(self) -> Tensor:
-        return self.constraint.value(torch.zeros(1, *self.shape, dtype=torch.float64))
+        return self.constraint.value(torch.full((1, *self.shape), self.resting, dtype=torch.float64))
 
     @cached_property
     def first_value(self) -> Tensor:
@@ -113,7 +118,7 @@ class Parameter:
         return replace(
             whole,
             start=None if self.start is None else placed(np.multiply(self.start, unit), whole.neutral[0].numpy()),
-            step=placed(np.multiply(self.step, unit if self.constraint.scale is REAL else 1.0), 1.0),
+            step=placed(np.multiply(self.step, unit**self.constraint.power), 1.0),
             **{name: placed(getattr(self, name), False) for name in ("free", "shared", "applies")},  # type: ignore[arg-type]
         )
 

@@ -1,11 +1,10 @@
 """A piece of a model, which owns its parameters."""
 
 from abc import ABC, abstractmethod
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from leaspy_lib.parts.clock import When
@@ -68,15 +67,3 @@ class Stage(Part, ABC):
     @abstractmethod
     def apply(self, signal: Tensor, values: Values, z: Tensor, when: When) -> Tensor:
         """The cells' signal after this step. The first step gets zero."""
-
-
-@cache
-@torch.inference_mode(False)  # so that autograd may use it
-def constant(numbers: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Nested tuples as a tensor, copied to the device only once."""
-    return torch.tensor(numbers, dtype=dtype, device=device)
-
-
-def along_columns(numbers: Any, like: Tensor) -> Tensor:
-    """Nested tuples as a tensor whose last axis lines up with a parameter's columns."""
-    return constant(numbers, like.dtype, like.device)[..., None, None]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.parts.part import constant
+from leaspy_lib.parts.constants import constant
 
 
 def bends(x: Tensor, knots: tuple[float, ...]) -> Tensor:

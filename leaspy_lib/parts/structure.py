@@ -1,5 +1,6 @@
 """Which parts a model has, and so which parameters, before any value is known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from leaspy_lib.parts.hazards.latent import LatentWeibull
 from leaspy_lib.parts.joint_density import JointDensity
 from leaspy_lib.parts.packing import Packing
 from leaspy_lib.parts.parameter import CLUSTER, SOURCE, Axis, Parameter, Values
-from leaspy_lib.parts.part import Part
+from leaspy_lib.parts.part import Glance, Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,12 @@ class Structure:
         free = sum(np.count_nonzero(np.unique(each.numbering())) for each in self.parameters.values())
         return int(free - sum(moves.shape[1] for part in self.parts for _, moves in part.idle(self.first_values())))
 
+    @cached_property
+    def is_rich(self) -> bool:
+        """Whether it has parts beyond Leaspy's, whose derivatives come from autograd."""
+        tuned_events = self.hazard is None or self.packings[-1].rows is not None
+        return not (all(map(line_kernel.suits, self.chains)) and effects_kernel.suits(self.effects) and tuned_events)
+
     @property
     def patience(self) -> int:
         """How many times longer than usual a fit must be watched. Uncertain memberships make it creep along ridges."""
@@ -66,6 +73,15 @@ class Structure:
 
     def first_values(self, runs: int = 1) -> Values:
         return {name: each.first_value.expand(runs, -1, -1) for name, each in self.parameters.items()}
+
+    def guessed(self, values: Values, glance: Glance, wanted: Callable[[Part], bool]) -> Values:
+        """With the guesses of the `wanted` parts. A part of a chain speaks for that chain's outcomes alone."""
+        values = {name: value.clone() for name, value in values.items()}
+        owners = [(chain.outcomes, part) for chain in self.chains for part in chain.parts]
+        for rows, part in [*owners, *([(slice(None), self.hazard)] if self.hazard else [])]:
+            for name, guess in part.guess(values, glance).items() if wanted(part) else ():
+                values[name][:, rows] = guess[:, rows]
+        return values
 
     def density(self, values: Values) -> JointDensity:
         cells = {name: value[..., None, None] for name, value in values.items()}

@@ -59,11 +59,14 @@ def survey(density: JointDensity, block: Block, n_subjects: int) -> Survey:
 
 
 @torch.inference_mode()
-def marginal_likelihood(density: JointDensity, cohort: ScaledCohort, device: torch.device) -> Likelihood:
+def marginal_likelihood(
+    density: JointDensity, cohort: ScaledCohort, device: torch.device, rough: bool = False
+) -> Likelihood:
+    """A `rough` one takes the fewest draws, as a large cohort does."""
     if not density.n_effects:
         each = [density.log_density(no_effects(block), block).sum() for block in pack(cohort, device, torch.float64)]
         require_possible(total := torch.stack(each).sum())
         return Likelihood(float(total), 0.0)
     blocks = pack(cohort, device, torch.float32)
-    by_block = for_each_block(lambda block: survey(density, block, len(cohort)).likelihood, blocks)
+    by_block = for_each_block(lambda block: survey(density, block, WORK if rough else len(cohort)).likelihood, blocks)
     return Likelihood(*torch.stack(list(by_block)).sum(0).tolist())

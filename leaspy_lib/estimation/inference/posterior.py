@@ -11,16 +11,17 @@ from torch.nn.functional import pad
 
 from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.modes import climb, covariance_root, line_search, newton_step
+from leaspy_lib.estimation.proposals import Draws, defended, draws_at, learnt
 from leaspy_lib.estimation.sampler import Proposal, normalise, shifted
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.clock import STAGE, XI
-from leaspy_lib.parts.factor import outer_sums
 from leaspy_lib.parts.joint_density import JointDensity
 
 SCOUTING_CLIMBS, MOST_NEWTON_STEPS = 3, 60
 NEWTON_LENGTHS = (0.0, 1.0, 2.0, 0.4, 0.1, 0.01)
 POSTERIOR_DRAWS = 509
 WIDENINGS = (1.5, 1.0)
+NEEDY, FAR_REACH, DEFENCES = 2.5, 1.6, 3  # the draws that one effective draw takes, or a widening, that mark a failure
 LATTICE_SIZES = (3, 5, 7, 11, 17, 31, 61, 127, 251, 509, 1021)  # primes
 
 
@@ -67,16 +68,38 @@ def proposal(density: JointDensity, block: Block) -> Proposal:
         centre, root, _ = climb(guide, centre, block)
     around = Proposal(centre, root)
     points = _even_points(density, block, lattice_size(2.5 * density.n_effects**2, 61))
+    inefficiency = centre.new_zeros(())
     for widening in WIDENINGS:
         wide = around.root.clone()
         wide[:, :, :2] *= widening
-        around = _matched(around, weigh(density, block, Proposal(around.centre, wide), points)[0])
-    return around
+        sample, _ = weigh(density, block, Proposal(around.centre, wide), points)
+        around = learnt(around, Draws(sample.z, sample.weights), sample.weights)
+        inefficiency = inefficiency.maximum(sample.weights[0].square().sum(0) / widening**2)
+    needy = ~(inefficiency * points.shape[2] < NEEDY * 1.1**density.n_effects) | (_reach(around, root) > FAR_REACH)
+    return _with_defence(density, block, around, needy) if needy.any() else around
+
+
+def _reach(around: Proposal, at_mode: Tensor) -> Tensor:
+    """How many times wider than at the mode the posterior has turned out along its first effects, (N,)."""
+    return (around.root[0, :2].norm(dim=1) / at_mode[0, :2].norm(dim=1)).amax(0)
+
+
+def _with_defence(density: JointDensity, block: Block, around: Proposal, needy: Tensor) -> Proposal:
+    """The `needy` subjects learn a proposal that has a share of the prior in it."""
+    few, theirs = block.take(needy), defended(Proposal(around.centre[..., needy], around.root[..., needy]))
+    points = _even_points(density, few, lattice_size(5 * density.n_effects**2, 127))
+    for _ in range(DEFENCES):
+        draws = draws_at(density, few, theirs, points)
+        theirs = learnt(theirs, draws, normalise(density.log_density(draws.z, few) - draws.log_density)[0])
+    everyone = defended(around)._replace(needy=needy.nonzero()[:, 0])
+    for field in ("centre", "root", "share"):
+        getattr(everyone, field)[..., needy] = getattr(theirs, field)
+    return everyone
 
 
 def weigh(density: JointDensity, block: Block, around: Proposal, points: Tensor) -> tuple[Sample, Tensor]:
     """The sample at `points` of the unit cube, and each subject's estimated log-likelihood."""
-    z, log_proposal = around.draws(points)
+    z, log_proposal, _ = draws_at(density, block, around, points)
     weights, log_likelihood = normalise(density.log_density(z, block) - log_proposal)
     return Sample(block, z, weights), log_likelihood
 
@@ -103,18 +126,6 @@ def memberships(density: JointDensity, sample: Sample) -> Tensor:
 def require_possible(log_densities: Tensor) -> None:
     if not log_densities.isfinite().all():
         raise InputError("Some subjects' data are impossible under this model. Check the units of ages and values.")
-
-
-def _matched(around: Proposal, sample: Sample) -> Proposal:
-    """Moved towards the sample's mean and covariance, but less so when a few draws carry all the weight."""
-    weights, columns = sample.weights[:, None].double(), around.root
-    trust = 1 / (1 + (1 + columns.shape[1] ** 2 / 4) * weights.square().sum(2, keepdim=True))
-    offsets = sample.z - around.centre[:, :, None]
-    mean = trust * (offsets * weights).sum(2, keepdim=True)
-    offsets = offsets.sub_(mean).mul_(weights.sqrt())
-    covariance = outer_sums(columns, columns).lerp(outer_sums(offsets, offsets), trust)
-    lower = torch.linalg.cholesky_ex(covariance.flip(1, 2).permute(0, 3, 1, 2)).L
-    return Proposal(around.centre + mean[:, :, 0], lower.permute(0, 2, 3, 1).flip(1, 2).contiguous())
 
 
 def _even_points(density: JointDensity, block: Block, size: int) -> Tensor:

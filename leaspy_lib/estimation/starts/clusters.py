@@ -69,7 +69,7 @@ def splits_along_effects(structure: Structure, plain: Values) -> Values:
     directions = torch.cat([torch.full((1, size), size**-0.5), torch.eye(size)]).double()[:MOST_STARTS]
     places = torch.special.ndtri((torch.arange(n_clusters, dtype=torch.float64) + 0.5) / n_clusters)
     values = structure.first_values() | {name: value for name, value in plain.items() if name != "personal_mean"}
-    values |= {name: values[name] * 0.7 for name in ("level_std", "slope_std") if name in values}
+    values |= {name: values[name] * 0.7 for name in ("level_std", "slope_on_level", "slope_apart") if name in values}
     return values | {"personal_mean": 1.8 * places[:, None] * directions[:, None]}
 
 

@@ -44,9 +44,7 @@ def first_guesses(structure: Structure, cohort: ScaledCohort, random: np.random.
     runs = len(guesses["noise_std"])
     values = structure.first_values(runs)
     values |= {name: torch.from_numpy(guess).expand(runs, -1, -1) for name, guess in guesses.items() if name in values}
-    for part in structure.parts:
-        values |= part.guess(values, glance)
-    return values
+    return structure.guessed(values, glance, lambda part: True)
 
 
 def glance_at(cohort: ScaledCohort) -> Glance:

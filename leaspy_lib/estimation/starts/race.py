@@ -11,7 +11,8 @@ from leaspy_lib.estimation.inference.posterior import weigh
 from leaspy_lib.estimation.modes import climb
 from leaspy_lib.estimation.sampler import Proposal, seeded, shifted
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import MOMENTUM, Pace, State, Trace, init, step
+from leaspy_lib.estimation.step import MOMENTUM, State, Trace, init, step
+from leaspy_lib.estimation.sweep import Pace
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.parameter import Values
 
@@ -48,7 +49,7 @@ def race(
 def _judge(space: Space, state: State, blocks: list[Block], random: np.random.Generator) -> Tensor:
     """Each run's log-likelihood, more precisely than an iteration gives it."""
     density, total = space.density(state.theta), torch.zeros_like(state.reach)
-    for block, centre in zip(blocks, state.centres, strict=True):
+    for block, (centre, *_) in zip(blocks, state.walkers, strict=True):
         around = Proposal(*climb(density.guide, centre, block)[:2])
         shift = torch.rand(1, *centre.shape[1:], generator=seeded(random, centre.device), device=centre.device)
         total += weigh(density, block, around, shifted(shift, JUDGING_DRAWS))[1].sum(1, dtype=torch.float64)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from leaspy_lib.estimation import exact
 from leaspy_lib.estimation.space import Space
@@ -40,7 +39,7 @@ def rivals(space: Space, cohort: ScaledCohort, blocks: list[Block], random: np.r
         return extended(structure, simpler, _in_units_of(ends, found), cohort)
     if not structure.line:
         return splits_along_effects(structure, found)
-    plain, modes = simple.density(theta), [centre[:, :, None] for centre in state.centres]
+    plain, modes = simple.density(theta), [each.mode[:, :, None] for each in state.walkers]
     effects = torch.cat(list(map(plain.individual, modes, blocks)), 3)[0, :, 0]
     means = torch.cat([plain.effects.means(block.subjects)[0, 0, :, 0] for block in blocks], 1)
     return cluster_guesses(structure, found, guesses, effects.cpu(), means.cpu(), random)
@@ -50,32 +49,28 @@ def extended(structure: Structure, simpler: Structure, found: Values, cohort: Sc
     """The values `found` for a simpler model, with the starts of the parts that it lacks."""
     values, glance = structure.first_values(), glance_at(cohort)
     shared = {name: value for name, value in found.items() if name in values and value.shape == values[name].shape}
-    values |= shared
-    for part in structure.parts:
-        if not set(part.names) <= simpler.parameters.keys():
-            values |= {name: value for name, value in part.guess(values, glance).items() if name not in shared}
-    return values
+    return (
+        structure.guessed(values | shared, glance, lambda part: not set(part.names) <= simpler.parameters.keys())
+        | shared
+    )
 
 
 def _between_ends(cohort: ScaledCohort) -> tuple[Values, ScaledCohort]:
     """Starts for learned ends, and the cohort on the scale where they are 0 and 1, so that every outcome rises.
 
-    They are 0 and 1 in either order if the values fill much of that range, and else lie a little outside the values.
+    A curve rests at its first end, where many values lie, and few subjects get near the other.
     """
-    lowest, highest = np.nanquantile(cohort.values, [0.002, 0.998], axis=0)
-    margin = (highest - lowest) / 10 + 1e-12
-    fits = (lowest > -0.3) & (highest < 1.3) & (highest - lowest > 0.3)
-    bottom, top = np.where(fits, 0, lowest - margin), np.where(fits, 1, highest + margin)
     elapsed = cohort.times - np.repeat(cohort.anchors, np.diff(cohort.starts))
     rises = np.nansum(elapsed[:, None] * (cohort.values - np.nanmean(cohort.values, 0)), 0) >= 0
-    low, high = np.where(rises, bottom, top), np.where(rises, top, bottom)
+    ends_if = np.nanquantile(cohort.values, [[0.08, 0.998], [0.92, 0.002]], axis=0)
+    low, high = np.where(rises, *ends_if)
+    high = np.where(high == low, low + np.where(rises, 1, -1) * np.nanstd(cohort.values, 0), high)
     beyond = None if cohort.beyond is None else np.where(rises, cohort.beyond, -cohort.beyond)
-    ends = {"low_end": torch.from_numpy(low)[None, :, None], "high_end": torch.from_numpy(high)[None, :, None]}
+    ends = {"low_end": torch.from_numpy(low)[None, :, None], "span": torch.from_numpy(high - low)[None, :, None]}
     return ends, replace(cohort, values=(cohort.values - low) / (high - low), beyond=beyond)
 
 
 def _in_units_of(ends: Values, found: Values) -> Values:
     if not ends:
         return found
-    span: Tensor = (ends["high_end"] - ends["low_end"]).abs()
-    return found | ends | {"noise_std": found["noise_std"] * span}
+    return found | ends | {"noise_std": found["noise_std"] * ends["span"].abs()}

@@ -33,6 +33,7 @@ class Posteriors:
     blueprint: Blueprint
     density: JointDensity
     cohort: ScaledCohort
+    draws: int = POSTERIOR_DRAWS
 
     def forecast(
         self, subjects: np.ndarray, ages: np.ndarray, probabilities: Sequence[float], noisy: bool
@@ -50,9 +51,7 @@ class Posteriors:
             return torch.cat([torch.cat(each).transpose(0, 1).flatten(1), chance[:, None]], 1)
 
         size = len(self.blueprint.outcomes)
-        both = self._gather(
-            subjects, ages, answer, size * len(probabilities) + 1, size, POSTERIOR_DRAWS, bool(terminal)
-        )
+        both = self._gather(subjects, ages, answer, size * len(probabilities) + 1, size, self.draws, bool(terminal))
         return both[:, :-1].reshape(len(ages), size, len(probabilities)), both[:, -1]
 
     def risks(self, subjects: np.ndarray, ages: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
@@ -104,14 +103,12 @@ class Posteriors:
             return None
         ages = self.cohort.last_times[:, None] + self.blueprint.scales.follow_up * CROSSING_GRID
         subjects = np.arange(len(ages)).repeat(len(CROSSING_GRID))
-        chances = self._gather(subjects, ages.ravel(), chance, 1, len(self.blueprint.outcomes), POSTERIOR_DRAWS, False)
+        chances = self._gather(subjects, ages.ravel(), chance, 1, len(self.blueprint.outcomes), self.draws, False)
         return quantiles.of_crossings(ages, chances.reshape(ages.shape), probabilities)
 
     def _for_everyone(self, answer: Answer, width: int) -> np.ndarray:
         size = len(self.blueprint.outcomes)
-        return self._gather(
-            np.arange(len(self.cohort)), self.cohort.last_times, answer, width, size, POSTERIOR_DRAWS, False
-        )
+        return self._gather(np.arange(len(self.cohort)), self.cohort.last_times, answer, width, size, self.draws, False)
 
     def _gather(
         self,

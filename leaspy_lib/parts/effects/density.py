@@ -114,10 +114,23 @@ class Effects(Factor):
         weights = self.log_weights(subjects)[0, :, 0].softmax(0) if self.is_mixed else torch.ones_like(anchor)
         cluster = (weights.cumsum(0)[:-1] <= uniform).sum(0)
         standard = anchor.new_tensor(random.standard_normal((count, self.law.size)).T)[:, None]
-        centred = standard / self.normals.scale
+        return (self.means(subjects) + self._centred(standard[None])).take_along_dim(cluster.view(1, 1, 1, 1, -1), 1)[
+            :, 0
+        ], cluster
+
+    def from_standard(self, standard: Tensor, subjects: Subjects) -> Tensor:
+        """For a single cluster, the inverse of `residuals`: z from standard normals (R, D, M, N)."""
+        z = self._centred(standard).add_(self._anchored(subjects).to(standard.dtype))[:, 0]
+        if self.law.clocked:
+            z[:, STAGE] *= -z[:, XI].exp()
+        return z
+
+    def _centred(self, standard: Tensor) -> Tensor:
+        """(R, C, D, M, N)."""
+        centred = standard[:, None] / self.normals.scale.to(standard.dtype)
         if self.law.correlated:
             centred[:, :, XI, None] += self._regression(centred)
-        return (self.means(subjects) + centred).take_along_dim(cluster.view(1, 1, 1, 1, -1), 1)[:, 0], cluster
+        return centred
 
     def _anchored(self, subjects: Subjects) -> Tensor:
         """`means`, with τ counted from the anchor. Ages are large, so the difference is taken in float64."""

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from leaspy_lib.parts.chain import Chain
 from leaspy_lib.parts.clock import When
+from leaspy_lib.parts.constants import along_columns, constant
 from leaspy_lib.parts.constraints import POSITIVE
 from leaspy_lib.parts.hazards.baselines import Baseline
 from leaspy_lib.parts.hazards.hazard import LARGEST_LOG_HAZARD, Exposure, Hazard, Visits, as_of
 from leaspy_lib.parts.noise.law import first_draw
 from leaspy_lib.parts.parameter import Axis, Parameter, Shown, Values
-from leaspy_lib.parts.part import Glance, along_columns, constant
+from leaspy_lib.parts.part import Glance
 from leaspy_lib.parts.splines import weighted_sum
 
 VALUE, SLOPE, LATEST = "value", "slope", "latest"

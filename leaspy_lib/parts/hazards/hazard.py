@@ -11,9 +11,10 @@ from torch import Tensor
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.chain import by_panel
 from leaspy_lib.parts.clock import When
+from leaspy_lib.parts.constants import constant
 from leaspy_lib.parts.factor import Factor, Terms
 from leaspy_lib.parts.parameter import Axis, Design, Parameter, Shown, Values
-from leaspy_lib.parts.part import Part, constant
+from leaspy_lib.parts.part import Part
 
 LARGEST_LOG_HAZARD = 30.0
 PIECES = 8  # into which a stretch of time is cut, to share its events among the causes

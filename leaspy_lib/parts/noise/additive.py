@@ -1,6 +1,7 @@
 """Noise that is added to the curve, and what censoring and deviations make of it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -8,11 +9,11 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.parts.blocks import Cells
-from leaspy_lib.parts.constraints import POSITIVE
+from leaspy_lib.parts.constants import constant
+from leaspy_lib.parts.constraints import POSITIVE, SPREAD
 from leaspy_lib.parts.noise.law import Noise, first_draw
 from leaspy_lib.parts.noise.normal import Innovation, innovation, upper_tail
 from leaspy_lib.parts.parameter import Parameter, Values
-from leaspy_lib.parts.part import constant
 
 # ∫ from 0 to ∞ by the trapezoid rule in t, for u = exp(π/2 sinh t): it suits light and heavy tails alike.
 _T = np.arange(-12, 12) * 0.2
@@ -38,7 +39,10 @@ class Additive(Noise):
         return []
 
     def parameters(self) -> list[Parameter]:
-        return [Parameter("noise_std", "Scale of measurement noise", POSITIVE, shared=self.shared), *self.shape()]
+        scale = Parameter("noise_std", "Scale of measurement noise", POSITIVE, shared=self.shared)
+        if self.may_vanish:
+            scale = replace(scale, constraint=SPREAD, step=0.25, in_outcome_units=True)
+        return [scale, *self.shape()]
 
     def log_density(self, value: Tensor, signal: Tensor, noise_std: Tensor, **shape: Tensor) -> Tensor:
         return self.standard_density((value - signal) / noise_std, **shape) - noise_std.log()

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from leaspy_lib.parts.blocks import Cells
 from leaspy_lib.parts.clock import When
+from leaspy_lib.parts.constants import along_columns
 from leaspy_lib.parts.noise.additive import Additive
-from leaspy_lib.parts.noise.deviations import LEVEL, SERIAL, SLOPE, Deviations
+from leaspy_lib.parts.noise.deviations import SERIAL, SLOPE, Deviations
 from leaspy_lib.parts.noise.normal import Innovation
 from leaspy_lib.parts.parameter import Values
-from leaspy_lib.parts.part import along_columns
 
 
 class Belief(NamedTuple):
@@ -47,13 +47,10 @@ class Filter:
 
     @cached_property
     def prior(self) -> Belief:
-        kinds = self.deviations.kinds
-        std = torch.cat([self.values[f"{kind}_std"] for kind in kinds], 2)
-        correlations = along_columns(tuple(tuple(float(a == b) for b in kinds) for a in kinds), std)
-        if LEVEL in kinds and SLOPE in kinds:
-            pair = along_columns(tuple(tuple(float({a, b} == {LEVEL, SLOPE}) for b in kinds) for a in kinds), std)
-            correlations = correlations + pair * self.values["correlation"][:, :, None]
-        return Belief(torch.zeros_like(std[..., :1, :1]), _outer(std, std) * correlations)
+        rows, kinds = self.deviations.root(self.values).values(), self.deviations.kinds
+        nothing = torch.zeros_like(self.values["noise_std"])
+        root = torch.cat([row.get(unit, nothing) for row in rows for unit in kinds], 2).unflatten(2, (len(kinds), -1))
+        return Belief(torch.zeros_like(root[:, :, 0, :, :1, :1]), (root[:, :, :, None] * root[:, :, None]).sum(4))
 
     def loads(self, when: When) -> Tensor:
         """h, (A, J, ·, ·)."""

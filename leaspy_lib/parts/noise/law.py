@@ -33,6 +33,7 @@ class Noise(Part, ABC):
     name: ClassVar[str]
     contains: ClassVar[tuple[str, ...]] = ()  # the laws that are special cases of it
     top: int = 0  # if values are levels: the highest, counted from 0. The signal is then the link, not the curve
+    may_vanish: bool = False  # whether a serial process stands beside it, which could take its place
 
     log_density: ClassVar[Callable[..., Tensor]]
     quantile: ClassVar[Callable[..., Tensor]]

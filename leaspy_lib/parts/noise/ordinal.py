@@ -74,7 +74,10 @@ class Ordinal(Noise, Tuned):
             (below + torch.arange(1, self.top + 1)).double() / ((~cells.isnan()).sum(0)[:, None] + self.top + 1)
         ).logit()
         # Within a subject, levels lie further apart than across subjects.
-        return {name: (1.5 * (cuts[:, 1:] - cuts[:, :1])).expand_as(values[name]) for name in self.names}
+        guesses = dict.fromkeys(self.names, cuts[:, 1:] - cuts[:, :1]) | dict.fromkeys(
+            ("offset", "intercept"), -cuts[:, :1]
+        )
+        return {name: 1.5 * guess.expand_as(values[name]) for name, guess in guesses.items() if name in values}
 
     def log_density(self, value: Tensor, signal: Tensor, **own: Tensor) -> Tensor:
         lower, upper = self._bounds(value, own, signal)

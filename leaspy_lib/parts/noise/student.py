@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.parts.blocks import Cells
+from leaspy_lib.parts.constants import constant
 from leaspy_lib.parts.constraints import above
 from leaspy_lib.parts.geometry import Curve
 from leaspy_lib.parts.noise.additive import Additive, standardised
 from leaspy_lib.parts.noise.law import Information, Tuned, first_draw, on_visits
 from leaspy_lib.parts.parameter import Parameter, Values
-from leaspy_lib.parts.part import constant
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 NODES, LOG_WEIGHTS = tuple(_NODES.tolist()), tuple((np.log(_WEIGHTS) + _NODES**2 / 2).tolist())

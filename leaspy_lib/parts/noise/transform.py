@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leaspy_lib.parts.constants import along_columns
 from leaspy_lib.parts.constraints import POSITIVE
 from leaspy_lib.parts.parameter import Axis, Parameter, Values
-from leaspy_lib.parts.part import Part, along_columns
+from leaspy_lib.parts.part import Part
 
 N_KNOTS = 5
 
