@@ -10,7 +10,7 @@ from .experiment import checkpoints, outputs
 from .experiment.record import Record, settings_key
 from .orchestration import engine
 from .orchestration.tasks import Experiment, ingest
-from .orchestration.workers import ThisProcess
+from .orchestration.workers import ThisProcess, for_jobs
 from .runtime import terminal
 from .runtime.failures import Failure
 from .tracking import promotion, store, uploads
@@ -29,7 +29,7 @@ def run(config: Config) -> State:
         entry = promotion.entry(earlier)
         return engine.ending(*entry) if entry.held else Completed(name="Skipped", message=message)
     outputs.check_free(folder, config, data)
-    with experiment.tracked({}) as tracked:
+    with for_jobs(config), experiment.tracked({}) as tracked:
         if not tracked.run_id:
             engine.announce("MLflow", "does not answer: the run goes on, and tries again at the end")
         results = experiment.publish(folder, tracked)

@@ -14,7 +14,7 @@ from leaspy_lib.studies import recovery_study, trial_power
 from .config.schema import Job, Recovery, Trial
 from .experiment import outputs, stages
 from .experiment.record import digest, environment
-from .orchestration import engine
+from .orchestration import engine, workers
 from .orchestration.tasks import ingest
 from .prediction import Predictor
 from .runtime import terminal
@@ -83,7 +83,7 @@ def study(
         if not is_withheld:
             tracked.upload(csv, png)
 
-    with Tracked(job.name, label, settings, {}) as tracked:
+    with workers.for_jobs(job), Tracked(job.name, label, settings, {}) as tracked:
         table = compute()
         terminal.say(text := terminal.as_text(table, index=table.index.name is not None))
         publish(table)

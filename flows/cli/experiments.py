@@ -9,6 +9,7 @@ from typing import Any
 from ..config.schema import Config, Job, Recovery, Sweep, Trial, check
 from ..orchestration import server
 from ..runtime.failures import missing_extra
+from . import validation
 from .arguments import MODEL, Commands, command, jobs, with_settings
 
 
@@ -19,6 +20,7 @@ def declare(commands: Commands) -> None:
     parser = command(commands, "sweep", sweep, "run many configurations, rank them and register the best")
     with_settings(parser, Config, "model=logistic,linear seed=0,1, or experiment=sources")
     parser.add_argument("-m", "--multirun", action="store_true", help=SUPPRESS)
+    validation.declare(command(commands, "validate", validate, "score a model as it stands on other data", model=MODEL))
     parser = command(commands, "recovery", study, "simulate from a model and refit it", model=MODEL)
     with_settings(parser, Recovery, "study.n_subjects=50")
     parser = command(commands, "trial", study, "the power of a two-arm trial", model=MODEL)
@@ -38,6 +40,11 @@ def sweep(arguments: Namespace) -> None:
     if members[0].compute.scheduler and not find_spec("distributed"):
         raise missing_extra("compute.scheduler", "dask")
     _start("sweep.sweep", members, Sweep.of(members))
+
+
+def validate(arguments: Namespace) -> None:
+    job, model = validation.job_and_model(arguments)
+    _start("validation.validate", [job], job, model)
 
 
 def study(arguments: Namespace) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 
 from leaspy_lib.errors import InputError
 
-from ..config.schema import Config, Sweep, check
+from ..config.schema import Config, Job, Sweep, check
 from ..orchestration import server
 from ..runtime import terminal
-from .arguments import Commands, command, jobs, with_settings
+from . import validation
+from .arguments import MODEL, Commands, command, jobs, with_settings
 
 PREFECT_PORT = 4200
 
@@ -27,8 +28,10 @@ def declare(commands: Commands) -> None:
     actions = parser.add_subparsers(dest="action")
     parser = command(actions, "create", create, "repeat a run or a sweep")
     with_settings(parser, Config, "data=cohort.yaml name=study")
-    parser.add_argument("--cron", required=True, help="such as '0 6 * * 1' for Mondays at 6")
-    parser.add_argument("--timezone", help="such as Europe/Paris (this machine's)")
+    validation.declare(watching := command(actions, "validate", watch, "repeat a validation", model=MODEL))
+    for timed in (parser, watching):
+        timed.add_argument("--cron", required=True, help="such as '0 6 * * 1' for Mondays at 6")
+        timed.add_argument("--timezone", help="such as Europe/Paris (this machine's)")
     command(actions, "list", schedule, "list the schedules")
     for action in ("pause", "resume", "remove"):
         command(actions, action, schedule, f"{action} a schedule", name="the `name` that it was created with")
@@ -41,7 +44,7 @@ def port(text: str) -> int:
 
 
 @contextmanager
-def _prefect_client(port: int = 0, members: Sequence[Config] = ()) -> Iterator[Any]:
+def _prefect_client(port: int = 0, members: Sequence[Job] = ()) -> Iterator[Any]:
     with server.prefect_api(port):
         if members:
             check(members)
@@ -53,13 +56,24 @@ def _prefect_client(port: int = 0, members: Sequence[Config] = ()) -> Iterator[A
 
 def create(arguments: Namespace) -> None:
     members = jobs(arguments, sweeping=True)
+    if len(members) > 1:
+        _create(arguments, members, "sweep.sweep", plan=Sweep.of(members).model_dump())
+    else:
+        _create(arguments, members, "run.run", config=members[0].model_dump())
+
+
+def watch(arguments: Namespace) -> None:
+    from ..tracking import addresses
+
+    job, model = validation.job_and_model(arguments)
+    addresses.predictor(model)  # a wrong address is refused now, and not every night
+    _create(arguments, [job], "validation.validate", job=job.model_dump(), model=model)
+
+
+def _create(arguments: Namespace, members: Sequence[Any], flow: str, **parameters: Any) -> None:
     for path in {path for member in members for path in member.data.files}:
         if not Path(path).is_file():
             raise InputError(f"There is no file {path}. A schedule needs its data to be in place.")
-    if len(members) > 1:
-        flow, parameters = "sweep.sweep", {"plan": Sweep.of(members).model_dump()}
-    else:
-        flow, parameters = "run.run", {"config": members[0].model_dump()}
     with _prefect_client(members=members) as client:
         from tzlocal import get_localzone_name
 

@@ -263,6 +263,23 @@ class Trial(Job):
     data: DataSettings | None = None
 
 
+class ValidationSettings(Section):
+    """The keywords of `validate`."""
+
+    known_visits: Count | None
+    landmark: Annotated[float, Field(ge=0)] | None
+    horizon: Positive | None
+    landmarks: list[Annotated[float, Field(ge=0)]] | None
+    folds: Annotated[int, Field(ge=2)]
+    boosting: bool
+    sample_size: Annotated[int, Field(ge=10)] | None
+
+
+class Validation(Job):
+    data: DataSettings
+    evaluation: ValidationSettings
+
+
 def check(jobs: Sequence[Job]) -> None:
     """Refuse at once if the library takes none of them. A sweep's other bad members fail by themselves."""
     for job in jobs[1:]:

@@ -54,6 +54,15 @@ def as_text(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
+def figures(metrics: Mapping[str, float]) -> list[tuple[str, str]]:
+    """The main metrics in words, under their headings."""
+    return [
+        (heading, ", ".join(shown))
+        for heading, templates in FIGURES.items()
+        if (shown := [text.format(metrics[name]) for name, text in templates.items() if name in metrics])
+    ]
+
+
 @cache
 def environment() -> dict[str, str]:
     """The platform, the versions, and a digest of this project's source, which also tells edited copies apart."""
@@ -134,11 +143,6 @@ class Record(BaseModel):
 
     def summary(self, for_storage: bool = False) -> list[tuple[str, str]]:
         """Lines of text under their headings."""
-        figures = [
-            (heading, ", ".join(shown))
-            for heading, templates in FIGURES.items()
-            if (shown := [text.format(self.metrics[name]) for name, text in templates.items() if name in self.metrics])
-        ]
         if for_storage and self.is_withheld:
-            return figures
-        return [("Verdict", self.verdict), *figures, *(("Note", note) for note in self.notes)]
+            return figures(self.metrics)
+        return [("Verdict", self.verdict), *figures(self.metrics), *(("Note", note) for note in self.notes)]

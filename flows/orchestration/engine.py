@@ -38,7 +38,7 @@ def _is_transient(task: Any, run: Any, state: Any) -> bool:
 
 
 def _print_failure(flow: Any, flow_run: Any, state: Any) -> None:
-    if flow_run.deployment_id and state.name != HELD_BACK:  # no command is there to print it
+    if flow_run.deployment_id and state.name == "Failed":  # no command is there to print it
         terminal.line("Failed", reason(state.result(raise_on_failure=False)))
 
 

@@ -11,16 +11,17 @@ import signal
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from leaspy_lib.errors import InputError
+from leaspy_lib.workers import using
 
-from ..config.schema import ComputeSettings, Config
+from ..config.schema import ComputeSettings, Config, Job
 from ..runtime import home, liveness, terminal
 from ..runtime.failures import Failure, Transient, missing_extra
 
@@ -52,6 +53,30 @@ class Workers(ABC):
 
 def start(compute: ComputeSettings, members: int) -> Workers:
     return Cluster(compute) if compute.scheduler else Processes(compute, members)
+
+
+@contextmanager
+def for_jobs(job: Job) -> Iterator[None]:
+    """Within the block, the library's folds and replicates go to the job's cluster, or to its number of processes."""
+    compute = job.compute
+    if not compute.scheduler:
+        with using(compute.workers) if compute.workers else nullcontext():
+            yield
+        return
+    with closing(Cluster(compute)) as cluster, using(_Submitter(cluster, job), cluster.slots):
+        yield
+
+
+class _Submitter:
+    """A cluster as an executor. The library calls it from a thread for each slot, so it may wait."""
+
+    def __init__(self, cluster: "Cluster", job: Job) -> None:
+        self._call = partial(cluster.call, lambda _, function, *arguments: function(*arguments), job)
+
+    def submit(self, function: Callable[..., R], *arguments: Any) -> Future[R]:
+        future: Future[R] = Future()
+        future.set_result(self._call(function, *arguments))
+        return future
 
 
 class ThisProcess(Workers):
@@ -133,7 +158,7 @@ class Cluster(Workers):
         self._has_gpu = any(map(_offers_gpu, workers))
         self.slots = compute.workers or max(1, sum(worker["nthreads"] for worker in workers))
 
-    def call(self, function: Callable[..., R], config: Config, *arguments: Any) -> R:
+    def call(self, function: Callable[..., R], config: Job, *arguments: Any) -> R:
         import cloudpickle
         import distributed
 
@@ -173,7 +198,7 @@ class Cluster(Workers):
         workers = [worker for worker in workers if _offers_gpu(worker) or not with_gpu]
         if not workers and not self._is_waiting:
             start = f"dask worker {self._address}{' --resources GPU=1' * with_gpu}"
-            terminal.line("Waiting", f"The Dask scheduler has no worker for this sweep. Start one with: {start}")
+            terminal.line("Waiting", f"The Dask scheduler has no worker for this job. Start one with: {start}")
         self._is_waiting = not workers
         return workers
 

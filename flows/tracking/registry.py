@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from leaspy_lib.errors import InputError, unknown
 
+from . import validations
 from .store import client, downloaded, every
 
 CHAMPION = "champion"
@@ -82,12 +83,15 @@ def describe(version: ModelVersion) -> str:
     logged = client().get_run(run_of(version)).data if is_ours(version) else RunData()
     settings = {name: value for name, value in logged.params.items() if not name.startswith("version.")}
     metrics = {name: f"{value:.6g}" for name, value in logged.metrics.items() if not name.startswith("trace/")}
-    about = {"alias": " ".join(version.aliases), "run": version.run_id} | version.tags
+    tags = {name: value for name, value in version.tags.items() if not name.startswith(validations.PREFIX)}
+    about = {"alias": " ".join(version.aliases), "run": version.run_id} | tags
     sections: dict[str, dict] = {
         f"models:/{version.name}/{version.version}": about,
         "Settings": settings,
         "Metrics": metrics,
     }
+    if validated := validations.described(version):
+        sections["Validations"] = {date: text.replace("\n", "\n" + " " * 30) for date, text in validated.items()}
     return "\n\n".join(
         "\n".join([heading, *(f"  {name:<28}{value}" for name, value in sorted(values.items()))])
         for heading, values in sections.items()
