@@ -12,7 +12,7 @@ import pandas as pd
 from benchmarks.common import Rows, clean, main
 from benchmarks.truths import KINDS, truth
 from leaspy_lib.data import Data
-from leaspy_lib.evaluation import cross_validate
+from leaspy_lib.evaluation import cross_validate, validate
 from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses, visit_ranks
 from leaspy_lib.models import (
     ConstantModel,
@@ -28,7 +28,7 @@ REAL = {"paquid": (1, 0.1000), "pbc": (2, 0.0694)}  # sources, and the error of 
 
 
 def error_of_the_mode(model: ProgressionModel, data: Data) -> float:
-    """Of the trajectory at the posterior mode, which is Leaspy's forecast."""
+    """Of the trajectory at the posterior mode, which is Leaspy's forecast. Later events go with the later visits."""
     known = visit_ranks(data) < 2
     later = data.keep_visits(~known)
     estimates = model.estimate(later.to_dataframe(), model.personalize(data.keep_visits(known)))
@@ -58,6 +58,16 @@ def forecasts(options: Namespace) -> Rows:
             row["over Leaspy's"] = row["mae"] / leaspy
             row["mae of the mode"] = error_of_the_mode(model, data) if isinstance(model, ProgressionModel) else np.nan
             yield row | held_out[["mae", "crps", "coverage"]].mean().add_prefix("held-out ").to_dict()
+
+
+def baselines(options: Namespace) -> Rows:
+    """The three baselines on every real cohort, cross-validated: the mean absolute error, and coverage."""
+    for name in ("paquid", "pbc", "aids", "armd", "renal", "prothro", "btheb"):
+        scored = losses(
+            cross_validate(ConstantModel(), clean(name), boosting=True).forecasts.query("method != 'model'")
+        )
+        means = scored.groupby("method", observed=True)[["mae", "coverage"]].mean().stack()
+        yield {"cohort": name} | {" ".join(key): value for key, value in means.items()}
 
 
 def risks(options: Namespace) -> Rows:
@@ -92,6 +102,22 @@ def coverage(options: Namespace) -> Rows:
         }
 
 
+def alarms(options: Namespace) -> Rows:
+    """Validations on 200 new subjects that find a joint model of 200 degraded, or find its own data in them."""
+    true = truth("joint")
+    changes = {"nothing": {}, "noise × 1.5": {"noise_std": 0.075}, "later events": {"nu": true.parameters["nu"] * 1.5}}
+    rows = []
+    for seed in range(options.cohorts):
+        data = true.simulate(200, seed=2 * seed).data
+        model, reference = JointModel().fit(data, progress_bar=False), cross_validate(JointModel(), data, landmarks=[])
+        for name, change in changes.items():
+            other = JointModel.from_parameters(true.parameters | change, true.outcomes)
+            new = other.simulate(200, seed=2 * seed + 1, visits=true.visit_design).data
+            found = validate(model, new, reference=reference, landmarks=[])
+            rows.append({"change": name, "degraded": bool(found.degraded), "own data": found.metrics["own_share"] > 0})
+    yield from pd.DataFrame(rows).groupby("change", sort=False).mean().reset_index().to_dict("records")
+
+
 def trials(options: Namespace) -> Rows:
     """Rejections in 10,000 trials of a treatment that does nothing, by subjects per arm, with 10% dropout."""
     for name in KINDS:
@@ -100,4 +126,4 @@ def trials(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [forecasts, risks, coverage, trials], cohorts=200)
+    main(__doc__, [forecasts, baselines, risks, coverage, alarms, trials], cohorts=200)

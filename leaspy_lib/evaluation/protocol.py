@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data
+from leaspy_lib.data.portrait import FEWEST_DESCRIBED
 from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.folds import Contender, sample
@@ -161,10 +162,16 @@ def _gather(evaluation: Evaluation, outcomes: dict[int, Predictions | InputError
         if evaluation.log_outcomes:
             notes.append(f"Errors of {', '.join(evaluation.log_outcomes)} are those of the natural logarithm.")
 
-    windows = done[0].risks if done else {}
+    windows = list(done[0].risks) if done else []
     risks = {window: pd.concat([each.risks[window] for each in done]).sort_index() for window in windows}
-    if risks and len(next(iter(risks.values()))):
-        evaluation.add_risks({window: table for window, table in risks.items() if len(table)})
+    for window in windows[1:]:
+        if len(risks[window]) < FEWEST_DESCRIBED:
+            notes.append(
+                f"The landmark {window.landmark:g} is left out: under {FEWEST_DESCRIBED} subjects are at risk."
+            )
+            del risks[window]
+    if windows and len(risks[windows[0]]):
+        evaluation.add_risks(risks)
         if data.events is not None and "EVENT_AFTER" in data.events and data.events["EVENT_AFTER"].notna().any():
             notes.append("In the scores of risks, an event that lies between two visits counts from the second.")
     if data.events is not None and "auc" not in evaluation.metrics:

@@ -10,6 +10,7 @@ from leaspy_lib.data.portrait import FEWEST_DESCRIBED
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.degradation import signs_of_degradation
 from leaspy_lib.evaluation.folds import Contender
+from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.evaluation.protocol import SAMPLE_SIZE, Protocol
 from leaspy_lib.evaluation.result import Evaluation
 from leaspy_lib.models import Model
@@ -35,14 +36,22 @@ def validate(
     """Score what a fitted model predicts for `data`, as `cross_validate` does, without fitting it again.
 
     The baselines are cross-validated on `data` in `folds`, so they show what a simple model of this cohort would do.
-    `reference` is an earlier evaluation of the model, or its metrics: degradation is judged against it.
+    `reference` is an earlier evaluation of the model, or its metrics: degradation is judged against it, and its
+    landmark and horizon are the default if these data reach that far.
     """
     if not isinstance(model, Model):
         raise InputError(f"Expected a fitted model, not a {type(model).__name__}. Open a file with load().")
-    protocol = Protocol(folds, known_visits, landmark, horizon, landmarks, boosting, sample_size, seed)
     data, n_events = model.prepared(data), getattr(model, "n_events", 0)
     data = _with_causes_of(model, data, n_events) if n_events and data.events is not None else data.without_events()
     causes = np.arange(1, n_events + 1)
+    earlier = reference.metrics if isinstance(reference, Evaluation) else reference or {}
+    if (
+        landmark is horizon is None
+        and data.events is not None
+        and follow_up(data)[0].max() >= earlier.get("horizon", np.inf)
+    ):
+        landmark, horizon = earlier.get("landmark"), earlier["horizon"]
+    protocol = Protocol(folds, known_visits, landmark, horizon, landmarks, boosting, sample_size, seed)
 
     def as_it_stands(training: Data, held_out: Data) -> Contender:
         return Contender(model, held_out, causes, [])
@@ -53,7 +62,6 @@ def validate(
     if evaluation.overall.empty and evaluation.event_scores.empty:
         raise InputError(" ".join(["Nothing can be scored: that takes later visits, or events.", *evaluation.notes]))
     evaluation.notes[:0] = _compare_cohorts(evaluation, model, data)
-    earlier = reference.metrics if isinstance(reference, Evaluation) else reference or {}
     evaluation.degraded = signs_of_degradation(evaluation, earlier)
     return evaluation
 

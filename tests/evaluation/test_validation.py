@@ -127,7 +127,7 @@ def test_risks_that_no_longer_rank_subjects_are_a_sign(joint_truth, with_events)
     events = with_events.events.assign(EVENT_TIME=with_events.first_times + times, EVENT_BOOL=causes)
     earlier = WINDOW | {"auc": 0.8, "auc_lower": 0.72}
     shuffled = replace(with_events, events=events).keep_visits(visit_ranks(with_events) == 0, hindsight=True)
-    signs = validate(joint_truth, shuffled, landmarks=[], reference=earlier, **WINDOW, **QUICK).degraded
+    signs = validate(joint_truth, shuffled, landmarks=[], reference=earlier, **QUICK).degraded
     assert any("where it was 0.80" in sign for sign in signs)
 
 
