@@ -14,6 +14,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.context import TagsContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
@@ -70,7 +71,8 @@ def flow(function: Callable[P, State | None]) -> prefect.Flow[P, State | None]:
         if deployment.id:
             _claim()
         try:
-            with confidential(function.__name__):
+            # Only the flow run needs the marks: a task with tags first asks the server for their concurrency limits.
+            with TagsContext(), confidential(function.__name__):
                 return function(*arguments, **options)
         except HeldBack as error:
             if not deployment.id:

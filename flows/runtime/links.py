@@ -27,7 +27,7 @@ def own_mlflow() -> str | None:
 
 
 def to_mlflow(experiment: int | str, run: str) -> str:
-    return f"{own_mlflow() or _last('mlflow')}/#/experiments/{experiment}/runs/{run}"
+    return f"{own_mlflow() or _last('mlflow')}/#/experiments/{experiment}/runs/{run}?workflowType=machine_learning"
 
 
 def to_prefect(run: UUID | str) -> str:

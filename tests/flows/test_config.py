@@ -160,6 +160,7 @@ def test_overrides_reach_interpolations_and_remove_keys():
         ("data.id_colum=a", "`data`.*Did you mean 'id_column'"),
         ("data.outcomes.FAQ.bst=0", "Did you mean 'best'"),
         ("algorithm.n_iter=0", "`algorithm`.*n_iter"),
+        ("model=lme model.source_dimension=1", "`model`.*source_dimension"),
         ("algorithm.seed=1", "sets seed itself"),
         ("model=logistc", "Did you mean 'logistic'"),
         ("data=file", "add data.path="),

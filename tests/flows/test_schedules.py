@@ -37,7 +37,7 @@ def test_up_serves_both_interfaces_to_their_owner_only(site, up):
 
 def test_each_interface_leads_to_the_other_whatever_their_ports(up):
     run = uuid.uuid4()
-    assert get(f"{up.prefect}/mlflow/3/abc").headers["location"] == f"{up.mlflow}/#/experiments/3/runs/abc"
+    assert get(f"{up.prefect}/mlflow/3/abc").headers["location"].startswith(f"{up.mlflow}/#/experiments/3/runs/abc?")
     assert get(f"{up.mlflow}/prefect/{run}", up.login).headers["location"] == f"{up.prefect}/runs/flow-run/{run}"
 
 
