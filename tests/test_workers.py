@@ -4,6 +4,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from threading import current_thread
 
 import pytest
 import torch
@@ -13,10 +14,11 @@ from leaspy_lib.workers import process, spread, spreading, using
 
 SCRIPT = """
 import os, pathlib, time
-from leaspy_lib.workers import spread, spreading, using
+from leaspy_lib.workers import process, spread, spreading, using
 
 print("began")
-spreading.START_SECONDS, caller, mark = 0, os.getpid(), pathlib.Path("mark")
+spreading.START_SECONDS = process.START_NICENESS = 0
+caller, mark = os.getpid(), pathlib.Path("mark")
 
 class Square(int):
     pass
@@ -39,6 +41,7 @@ print(squares, all(type(each) is Square for each in squares))
 def shared(tmp_path, monkeypatch):
     """`spread` over two processes, where the caller holds back until the other has taken a job."""
     monkeypatch.setattr(spreading, "START_SECONDS", 0)
+    monkeypatch.setattr(process, "START_NICENESS", 0)
     caller, mark = os.getpid(), tmp_path / "mark"
 
     def run(work, items):
@@ -129,8 +132,6 @@ def test_a_script_needs_no_main_guard(tmp_path):
 
 
 def test_an_executor_takes_every_job_and_its_own_failure_is_raised():
-    from threading import current_thread
-
     with ThreadPoolExecutor(2, "pool") as executor, using(executor, slots=2):
         assert all(name.startswith("pool") for name in spread(lambda _: current_thread().name, range(5)))
         assert spread(lambda _: current_thread().name, [0], device="cuda") == [current_thread().name]

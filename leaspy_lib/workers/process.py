@@ -10,7 +10,9 @@ import signal
 import subprocess
 import sys
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self
@@ -18,6 +20,7 @@ from typing import IO, Any, Self
 from leaspy_lib.workers.jobs import UNANSWERED, answer
 
 IDLE_SECONDS = 60  # for which a process waits for further work
+START_NICENESS = 19  # so that on a busy machine its imports take no time from the caller
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 WORK, ITEM, READY = "work", "item", b"ready"
 _IDLE: deque["Process"] = deque()
@@ -28,7 +31,7 @@ class Process:
 
     def __init__(self) -> None:
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({START_NICENESS})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -75,7 +78,7 @@ class Process:
         return pickle.load(self._popen.stdout)
 
 
-def serve() -> None:
+def serve(niceness: int) -> None:
     """The other end."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides what an interruption ends
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -91,12 +94,13 @@ def serve() -> None:
             os._exit(0)
 
     Thread(target=listen, daemon=True).start()
-    work = b""
+    # Only Linux keeps a priority for each thread, which leaves the jobs their own.
+    work, meek = b"", ThreadPoolExecutor(1, initializer=partial(os.nice, niceness) if sys.platform == "linux" else None)
     with suppress(Empty):
         while True:
             kind, message = inbox.get(timeout=IDLE_SECONDS)
             work = message if kind == WORK else work
-            _send(_prepare(work) if kind == WORK else answer(work, message), replies)
+            _send(meek.submit(_prepare, work).result() if kind == WORK else answer(work, message), replies)
     os._exit(0)
 
 
