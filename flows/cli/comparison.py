@@ -36,6 +36,8 @@ def compare(addresses: list[str]) -> None:
         terminal.table(pd.concat({"": about, "differs": differing, "metric": figures}), index=True)
     if "data.fingerprint" in differing.index:
         terminal.line("Note", "These runs have different data, so their metrics do not rank them.")
+    elif differing.index.isin(["version.source", "evaluation.sample_size"]).any():
+        terminal.line("Note", "These runs differ in code or sample, so their held-out scores may not rank them.")
 
 
 def reproduce(address: str, data_path: Path | None) -> None:
