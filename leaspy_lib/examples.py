@@ -15,6 +15,13 @@ EXAMPLES: dict[str, dict] = {
     "cognition": {"outcomes": SCORES},
     "cognition-events": {"outcomes": {**SCORES, "CDR": Outcome(best=0, worst=3)}, "covariates": ["APOE4", "sex"]},
     "cognition-subtypes": {"outcomes": SCORES},
+    "cognition-trial": {
+        "outcomes": SCORES,
+        "time_column": "MONTH",
+        "time_unit": "months",
+        "covariates": ["arm", "region"],
+        "references": {"arm": "placebo"},
+    },
 }
 
 

@@ -12,7 +12,7 @@ from leaspy_lib.examples import load_example
 from leaspy_lib.models import JointModel, LinearModel, LMEModel, LogisticModel
 from leaspy_lib.studies import predictive_check, recovery_study, trial_power
 from leaspy_lib.studies.check import _percentiles
-from leaspy_lib.studies.trial import rejects
+from leaspy_lib.studies.trials.power import rejects
 
 PARAMETERS = {"g": [2.0], "v0": [0.04], "tau_mean": 70, "tau_std": 8, "xi_std": 0.4, "noise_std": [0.03]}
 SCORE = {"score": Outcome(best=30, worst=0)}
@@ -73,7 +73,8 @@ def test_the_trials_test_is_the_analysis_of_covariance():
 @pytest.mark.parametrize("model", [TRUTH, JOINT], ids=["logistic", "joint"])
 def test_a_useless_treatment_is_found_one_time_in_twenty(model):
     table = trial_power(model, slowing=0, sample_sizes=[40, 150], dropout=0.1, trials=5000)
-    np.testing.assert_allclose(table["power"], 0.05, atol=0.012)  # four standard errors
+    np.testing.assert_allclose(table.filter(regex="^power"), 0.05, atol=0.012)  # four standard errors
+    assert np.isinf(table.filter(like="needed")).all(axis=None)
 
 
 def test_power_matches_the_closed_form_for_parallel_lines():
@@ -95,7 +96,17 @@ def test_the_same_seed_gives_the_same_trials():
     pd.testing.assert_frame_equal(*(trial_power(TRUTH, sample_sizes=[20], trials=100, seed=3) for _ in range(2)))
 
 
-@pytest.mark.parametrize("settings", [{"slowing": 30}, {"outcome": "scores"}, {"sample_sizes": [1]}, {"duration": 0}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"slowing": 30},
+        {"outcome": "scores"},
+        {"sample_sizes": [1]},
+        {"duration": 0},
+        {"power": 80},
+        {"visits": [1, 3], "duration": 2},
+    ],
+)
 def test_impossible_trials_are_refused(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         trial_power(TRUTH, **settings)

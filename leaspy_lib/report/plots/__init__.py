@@ -13,8 +13,10 @@ from leaspy_lib.report.plots.fit import (
     trace,
 )
 from leaspy_lib.report.plots.results import calibration, forecast_errors, power, predictive_check, recovery
+from leaspy_lib.report.plots.trials import arm_means, power_by_analysis
 
 __all__ = [
+    "arm_means",
     "average_course",
     "calibration",
     "cluster_courses",
@@ -26,6 +28,7 @@ __all__ = [
     "individual_effects",
     "outcome_against_outcome",
     "power",
+    "power_by_analysis",
     "predictive_check",
     "recovery",
     "residuals",

@@ -1,0 +1,1 @@
+"""Randomised trials: their analysis, and their planning."""
