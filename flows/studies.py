@@ -38,7 +38,8 @@ def simulate_and_refit(job: Recovery, truth: Any) -> pd.DataFrame:
 @engine.task
 def simulate_trials(job: Trial, truth: Any, cohort: Data | None) -> pd.DataFrame:
     engine.announce("trial", "simulating")
-    return trial_power(truth.model, cohort, seed=job.seed, **job.study.given())
+    analysed = job.study.analysed.build() if job.study.analysed else None
+    return trial_power(truth.model, cohort, seed=job.seed, analysed=analysed, **job.study.given("analysed"))
 
 
 @engine.flow
@@ -52,7 +53,7 @@ def recovery(job: Recovery, model: str) -> None:
 def trial(job: Trial, model: str) -> None:
     truth, cohort = load(model), ingest(job.data) if job.data else None
     sources = {"model": model, "model.digest": truth.digest, "data.fingerprint": cohort and cohort.fingerprint()}
-    study("trial", job, sources, lambda: simulate_trials(job, truth, cohort), plots.power)
+    study("trial", job, sources, lambda: simulate_trials(job, truth, cohort), plots.power_by_analysis)
 
 
 def study(

@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from ..config.schema import Config, Job, Recovery, Sweep, Trial, check
+from ..config.schema import Config, Effect, Job, Recovery, Sweep, Trial, check
 from ..orchestration import server
 from ..runtime.failures import missing_extra
 from . import validation
@@ -25,6 +25,8 @@ def declare(commands: Commands) -> None:
     with_settings(parser, Recovery, "study.n_subjects=50")
     parser = command(commands, "trial", study, "the power of a two-arm trial", model=MODEL)
     with_settings(parser, Trial, "study.slowing=0.25")
+    parser = command(commands, "effect", effect, "how much a treatment slowed the disease in a trial")
+    with_settings(parser, Effect, "data=trial.yaml study.arm=drug study.control=ddC name=trial")
 
 
 def run(arguments: Namespace) -> None:
@@ -50,6 +52,11 @@ def validate(arguments: Namespace) -> None:
 def study(arguments: Namespace) -> None:
     [job] = jobs(arguments)
     _start(f"studies.{arguments.command}", [job], job, arguments.model)
+
+
+def effect(arguments: Namespace) -> None:
+    [job] = jobs(arguments)
+    _start("effect.effect", [job], job)
 
 
 def _start(flow: str, members: Sequence[Job], *parameters: Any) -> None:

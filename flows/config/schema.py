@@ -247,11 +247,26 @@ class TrialSettings(Section):
 
     outcome: str | None
     slowing: Chance
-    duration: Positive
+    duration: Positive | None
+    visits: list[Annotated[float, Field(ge=0)]] | None = None
     sample_sizes: list[Count]
+    power: Annotated[float, Field(ge=0.5, lt=1)] = 0.8
     enrolled_share: Annotated[float, Field(gt=0, le=1)]
     dropout: Chance
+    analysed: ModelSettings | None = None
     trials: Count
+
+
+class EffectSettings(Section):
+    """The keywords of `treatment_effect`."""
+
+    arm: str
+    control: str | None
+    strata: list[str]
+    covariates: list[str]
+    visits: list[Annotated[float, Field(ge=0)]] | None
+    duration: Positive | None
+    level: Annotated[float, Field(ge=0.5, le=0.999)]
 
 
 class Recovery(Job):
@@ -261,6 +276,12 @@ class Recovery(Job):
 class Trial(Job):
     study: TrialSettings
     data: DataSettings | None = None
+
+
+class Effect(Job):
+    data: DataSettings
+    model: ModelSettings | None = None
+    study: EffectSettings
 
 
 class ValidationSettings(Section):

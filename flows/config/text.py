@@ -9,7 +9,7 @@ from typing import Any, get_args, get_type_hints
 import yaml
 
 PATHS = {"output", "data.path", "data.subjects"}
-TEXTS = {*PATHS, "name", "study.outcome", "compute.scheduler"}
+TEXTS = {*PATHS, "name", "study.outcome", "study.arm", "study.control", "compute.scheduler"}
 YES_OR_NO = re.compile("yes|no|on|off", re.IGNORECASE)
 Keys = tuple[str, ...]  # of keys, from the top of a configuration
 SEPARATOR = os.sep
