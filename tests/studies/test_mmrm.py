@@ -66,7 +66,7 @@ def test_visits_near_their_times_are_found_and_matched(weeks):
     )
     off = random.uniform(-0.15, 0.15, values.shape) * np.diff(weeks, prepend=0)
     data = cases.repeated_measures(values, np.arange(200) % 2 == 0, random.uniform(3000, 4000, (200, 1)) + weeks + off)
-    trial = Trial.of(data, "arm", "placebo", [], [], 0)
+    trial = Trial.of(data, "arm", "placebo")
     visits = scheduled_visits(trial, None)
     np.testing.assert_allclose(visits, weeks[1:], rtol=0.045)  # four standard errors of a median
     np.testing.assert_array_equal(values_at(trial, visits, "ADAS"), values[:, 1:])
@@ -74,5 +74,5 @@ def test_visits_near_their_times_are_found_and_matched(weeks):
 
 def test_of_two_values_in_a_window_the_nearer_counts():
     data = cases.repeated_measures(np.tile(np.arange(5.0), (8, 1)), np.arange(8) < 4, np.array([0, 4, 5.5, 12, 30]))
-    trial = Trial.of(data, "arm", "placebo", [], [], 0)
+    trial = Trial.of(data, "arm", "placebo")
     assert values_at(trial, scheduled_visits(trial, [0, 6, 12]), "ADAS")[0].tolist() == [2, 3]

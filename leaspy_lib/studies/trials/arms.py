@@ -28,21 +28,26 @@ class Trial:
 
     @classmethod
     def of(
-        cls, data: Data, arm: str, control: object, strata: Sequence[str], covariates: Sequence[str], seed: int
+        cls,
+        data: Data,
+        arm: str,
+        control: object,
+        strata: Sequence[str] = (),
+        covariates: Sequence[str] = (),
+        visit_covariates: Sequence[str] = (),
+        seed: int = 0,
     ) -> Self:
-        if not isinstance(data, Data):
-            raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
-        if matches(arm, [*strata, *covariates]):
+        if matches(arm, [*strata, *covariates, *visit_covariates]):
             raise InputError(
                 f"The arm {arm!r} is among the covariates or strata. Leave it out: the model must not see the arms."
             )
         named = list(dict.fromkeys([arm, *strata, *covariates]))
-        others = [] if data.covariates is None else [str(name) for name in data.covariates.dropna(axis=1)]
-        outcomes = {name: outcome for name, outcome in data.outcomes.items() if not matches(name, named)}
+        outcomes = {
+            name: each for name, each in data.outcomes.items() if not matches(name, [*named, *visit_covariates])
+        }
         if not outcomes:
             raise InputError("Every column is an arm, a stratum or a covariate, so there is no outcome to analyse.")
-        changing = [] if data.visit_covariates is None else [str(name) for name in data.visit_covariates.dropna(axis=1)]
-        data = data.select(outcomes, [*named, *(name for name in others if not matches(name, named))], changing)
+        data = data.select(outcomes, named, visit_covariates)
         assert data.covariates is not None
         table = data.covariates
         labels, arms = _arms(arm, table[arm], data.references.get(arm) if control is None else control)

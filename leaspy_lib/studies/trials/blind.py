@@ -9,7 +9,7 @@ import numpy as np
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models import AutoModel, LogisticModel, Model, ProgressionModel, TrendModel, VisitDesign
-from leaspy_lib.models.covariates import FIRST_AGE
+from leaspy_lib.models.covariates import FIRST_AGE, targets_by_name
 from leaspy_lib.models.planning import plan
 from leaspy_lib.models.result import Result
 from leaspy_lib.models.training import FEW_EVENTS
@@ -30,12 +30,12 @@ def blinded(model: Model) -> ProgressionModel:
     return type(model)(**{name: value for name, value in model.settings.items() if name not in ABOUT_TREATMENT})
 
 
-def covariates_of(model: ProgressionModel, data: Data) -> list[str]:
-    """The columns that its settings name, but for those that change between visits."""
-    given = model.settings.get("covariates") or []
-    names = [name for listed in given.values() for name in listed] if isinstance(given, dict) else given
-    changing = [] if getattr(data, "visit_covariates", None) is None else list(data.visit_covariates.columns)  # type: ignore[union-attr]
-    return [name for name in names if name not in (FIRST_AGE, *changing)]
+def covariates_of(model: ProgressionModel | None, data: Data) -> tuple[list[str], list[str]]:
+    """The columns that its settings name: those of the subject, and those of the visit."""
+    changing = [] if data.visit_covariates is None else list(data.visit_covariates.columns)
+    targets = targets_by_name(model.resolved_settings, True, False, changing) if model else {}
+    by_visit = [name for name, acts_on in targets.items() if "visit" in acts_on]
+    return [name for name in targets if name not in (FIRST_AGE, *by_visit)], by_visit
 
 
 def uncensored(data: Data) -> Data:

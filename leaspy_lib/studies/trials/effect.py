@@ -25,6 +25,7 @@ from leaspy_lib.studies.trials.scores import FASTEST, Scores
 from leaspy_lib.studies.trials.slowing import Contrast, Slowing, likeliest
 
 CLEAR = 0.025  # the chance of so steady a change in one direction, under which it is real
+MOST_STRATA = 50  # for the MMRM to give each a level
 MMRM_COLUMNS = ["difference", "std_error", "lower", "upper", "p_value", "degrees_of_freedom", "control_change"]
 
 
@@ -51,14 +52,16 @@ def treatment_effect(
     visits: the scheduled times since the start of treatment; by default those around which visits gather.
     duration: the time on treatment that `time_saved` refers to; by default the last visit.
     """
+    if not isinstance(data, Data):
+        raise InputError(f"Expected a Data, not a {type(data).__name__}: use Data.from_dataframe or Data.read.")
     seed = whole_number("seed", seed, 0, 2**63 - 1)
     if not (isinstance(level, Real) and 0.5 <= level <= 0.999):
         raise InputError(f"level must lie between 0.5 and 0.999, such as 0.95, not {level!r}.")
     if duration is not None and not (isinstance(duration, Real) and 0 < duration < np.inf):
         raise InputError(f"duration must be a time above 0, not {duration!r}.")
     wanted = None if model is None else blind.blinded(model)
-    adjusted = [*_names(covariates), *(blind.covariates_of(wanted, data) if wanted else ())]
-    trial = Trial.of(data, str(arm), control, _names(strata), adjusted, seed)
+    by_subject, by_visit = blind.covariates_of(wanted, data)
+    trial = Trial.of(data, str(arm), control, _names(strata), [*_names(covariates), *by_subject], by_visit, seed)
     schedule = scheduled_visits(trial, visits)
     comparisons = {}
     for number, label in enumerate(trial.labels[1:], 1):
@@ -189,7 +192,9 @@ class TreatmentEffect:
     @cached_property
     def _mmrm(self) -> tuple[pd.DataFrame, list[str]]:
         trial, rows, notes = self.trial, [], []
-        others = np.hstack([trial.covariates, np.eye(trial.strata.max() + 1)[trial.strata, 1:]])
+        n_strata = trial.strata.max() + 1
+        strata = trial.strata[:, None] == np.arange(1, n_strata if n_strata <= MOST_STRATA else 1)
+        others = np.hstack([trial.covariates, strata])
         for name in self.model.outcomes:
             values, baseline = values_at(trial, self.visits, name), trial.baselines[name].to_numpy()
             try:
