@@ -130,7 +130,8 @@ class Events(Factor):
             density = density.where(
                 free_until >= end, observed * within + pieces.sum(2, keepdim=True) - exposure.cumulative
             )
-        return Terms(density.sum(1).expand(-1, -1, z.shape[2], -1), lambda: exposure.rows.flatten(1, 2)[:, None])
+        draws = (-1, -1, z.shape[2], -1)  # a hazard on the latest measurements is the same for all
+        return Terms(density.sum(1).expand(draws), lambda: exposure.rows.flatten(1, 2).expand(draws)[:, None])
 
 
 def as_of(history: When, time: Tensor) -> When:
