@@ -1,6 +1,5 @@
 """The way from a subject's effects to the measurements of some outcomes, and its factor of the joint density."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -57,7 +56,7 @@ class Chain:
         assert self.deviations and isinstance(self.law, Additive)
         return Filter(self.deviations, self.law, values)
 
-    def visits(self, values: Values, z: Tensor, panel: Panel) -> Iterator[Visit]:
+    def visits(self, values: Values, z: Tensor, panel: Panel) -> list[Visit]:
         """The filter's steps through a panel."""
         cells = panel.cells(self.outcomes)
         residuals = self.transformed(values, cells.values)[0] - self.signal(values, z, panel.when)
@@ -83,8 +82,8 @@ class Chain:
         cells, own = panel.cells(self.outcomes), self.law.own(values)
         signal, (value, slope) = self.signal(values, z, panel.when), self.transformed(values, cells.values)
         if self.deviations:
-            visits = list(self.filter(values).forward(value - signal, cells, panel.when))
-            density = _by_visit([visit.news.log_density for visit in visits]) * cells.observed
+            visits = self.filter(values).surprises(value - signal, cells, panel.when)
+            density = _by_visit([visit.news.log_density for visit in visits])
         else:
             density = self.law.observed_density(value, signal, cells, own)
         stretch = [] if slope is None else [slope.log() * cells.exact]
@@ -96,7 +95,7 @@ class Chain:
                 each = self.law.observed_rows(gap, gap.new_zeros(()), cells, own | total)
             else:
                 each = self.law.observed_rows(value, signal, cells, own)
-            return _by_visit([row for row in (*each, *stretch) if row.shape[-2] > 1])
+            return _by_visit([row for row in (*each, *stretch) if row.shape[-2] > 1] or each[:1])
 
         return Terms(sum(stretch, density).sum(2).expand(-1, -1, z.shape[2], -1), rows)
 

@@ -65,7 +65,7 @@ class Outlook:
         for factor, values in zip(density.measurements, self._values, strict=True):
             earlier, later = [], []
             if factor.chain.deviations:
-                kalman, visits = factor.chain.filter(values), list(factor.chain.visits(values, z, panel))
+                kalman, visits = factor.chain.filter(values), factor.chain.visits(values, z, panel)
                 earlier = [kalman.prior, *(visit.after for visit in visits)][self._skipped :]
                 later = (
                     kalman.backward(visits, panel.when)
@@ -166,7 +166,7 @@ class Outlook:
         belief, load = kalman.carried(self._earlier[number][-1], wait[0]), kalman.loads(when)[:, 0]
         mean, spread, _ = kalman.expected(belief, load)
         residual = kalman.law.blurred_quantile(first, torch.special.ndtri(second), mean, spread, own)
-        self._earlier[number].append(kalman.visit(belief, load, residual, residual.new_ones(()), None).after)
+        self._earlier[number].append(kalman.visit(belief, load, residual, residual.new_ones(())).after)
         return chain.restored(values, signal + residual)[0]
 
     def _hazards_on_path(self, rows: Rows) -> Tensor:

@@ -2,10 +2,10 @@
 
 The state holds the A kinds of deviation, and a visit sees d = hᵀ state. With normal noise the result is exact, and the
 covariances are the same for all draws. After a censored or Student value the state is not quite normal, and goes on as
-the normal law with its mean and covariance.
+the normal law with its mean and covariance. That law forgets the limit, which a later exact value could then contradict
+for free: so exact values are taken first, going forwards, and censored ones on the way back.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -35,7 +35,7 @@ class Visit(NamedTuple):
     gap: Tensor  # the value less its expectation given the earlier visits
     spread: Tensor  # the variance of d given those
     gain: Tensor  # (R, K, A, M, n) the covariance of the state with d
-    news: Innovation  # with no pull or precision if the value is missing
+    news: Innovation  # 0 if the value is missing
     after: Belief
 
 
@@ -71,43 +71,42 @@ class Filter:
         gain = (belief.covariance * load).sum(3)
         return _dot(belief.mean, load), _dot(gain, load).clamp_min(0), gain
 
-    def visit(self, belief: Belief, load: Tensor, residual: Tensor, observed: Tensor, beyond: Tensor | None) -> Visit:
+    def visit(self, belief: Belief, load: Tensor, residual: Tensor, exact: Tensor) -> Visit:
+        """Of a value less its signal, if it is `exact`."""
         mean, spread, gain = self.expected(belief, load)
-        gap = residual - mean
-        log_density, pull, precision = self.law.innovation(gap, spread, beyond, **self.law.own(self.values))
-        news = Innovation(log_density, pull * observed, precision * observed)
-        covariance = torch.addcmul(
-            belief.covariance, gain[:, :, :, None], (gain * news.precision)[:, :, None], value=-1
-        )
-        return Visit(gap, spread, gain, news, Belief(torch.addcmul(belief.mean, gain, news.pull), covariance))
+        news = self._innovation(residual - mean, spread, None, exact)
+        return Visit(residual - mean, spread, gain, news, _informed(belief, gain, news))
 
-    def forward(self, residuals: Tensor, cells: Cells, when: When) -> Iterator[Visit]:
-        """Each visit in turn, from the values less their signals."""
-        belief, waits = self.prior, [None, *when.elapsed.diff(dim=0).unbind()]
-        sides = [None] * len(waits) if cells.beyond is None else cells.beyond.split(1, 1)
-        visits = zip(
-            waits, self.loads(when).unbind(1), residuals.split(1, 2), cells.observed.split(1, 1), sides, strict=True
-        )
-        for wait, *seen in visits:
-            visit = self.visit(belief if wait is None else self.carried(belief, wait), *seen)  # type: ignore[arg-type]
-            belief = visit.after
-            yield visit
+    def surprises(self, residuals: Tensor, cells: Cells, when: When) -> list[Visit]:
+        """Each value given those that are taken before it: their densities multiply to the likelihood."""
+        belief, visits = self.prior, []
+        steps = zip(self._steps(when), residuals.split(1, 2), cells.exact.split(1, 1), strict=True)
+        for (wait, load), residual, exact in steps:
+            visits.append(self.visit(belief if wait is None else self.carried(belief, wait), load, residual, exact))
+            belief = visits[-1].after
+        return visits if cells.beyond is None else self._with_censored(visits, cells.beyond, when)
+
+    def forward(self, residuals: Tensor, cells: Cells, when: When) -> list[Visit]:
+        """Each visit given all earlier ones. A censored value stands in as the normal value that says as much."""
+        belief, visits, taken = self.prior, [], self.surprises(residuals, cells, when)
+        if cells.beyond is None:
+            return taken
+        for (wait, load), residual, first in zip(self._steps(when), residuals.split(1, 2), taken, strict=True):
+            belief = belief if wait is None else self.carried(belief, wait)
+            mean, spread, gain = self.expected(belief, load)
+            gap, (log_density, pull, precision) = residual - mean, first.news
+            dilution = (1 + precision * (spread - first.spread)).clamp_min(1e-6)
+            news = Innovation(log_density, (pull + precision * (gap - first.gap)) / dilution, precision / dilution)
+            belief = _informed(belief, gain, news)
+            visits.append(Visit(gap, spread, gain, news, belief))
+        return visits
 
     def backward(self, visits: list[Visit], when: When) -> list[Belief]:
-        """What each visit and those after it say of the state at its time; and last, nothing.
-
-        With L = I − precision h gainᵀ:  slope ← h pull + L slope,  and  curvature ← precision h hᵀ + L curvature Lᵀ.
-        """
-        nothing = Belief(*map(torch.zeros_like, self.prior))
-        later, waits = [nothing], [0, *when.elapsed.diff(dim=0).flip(0).unbind()]
-        for visit, load, wait in zip(visits[::-1], self.loads(when).unbind(1)[::-1], waits, strict=True):
-            slope, curvature = self.carried(later[-1], wait, nothing.covariance)  # type: ignore[arg-type]
-            _, pull, precision = visit.news
-            slope = slope + load * (pull - precision * _dot(visit.gain, slope))
-            bent = (curvature * visit.gain[:, :, None]).sum(3) * precision
-            along = load * (precision * (1 + _dot(visit.gain, bent)))
-            loads = load.expand_as(along)
-            later.append(Belief(slope, curvature + _outer(loads, along - bent) - _outer(bent, loads)))
+        """What each visit and those after it say of the state at its time; and last, nothing."""
+        later = [here := self._nothing]
+        for visit, (wait, load) in zip(visits[::-1], self._steps(when)[::-1], strict=True):
+            later.append(_joined(here, visit, load, _times(here.covariance, visit.gain)))
+            here = later[-1] if wait is None else self.carried(later[-1], wait, self._nothing.covariance)
         return later[::-1]
 
     def smoothed(
@@ -116,12 +115,65 @@ class Filter:
         """The mean and variance of d at a time `since` the visit of `earlier`, and `until` before that of `later`."""
         mean, spread, gain = self.expected(self.carried(earlier, since), load)
         slope, curvature = self.carried(later, until, later.covariance.new_zeros(()))
-        return mean + _dot(gain, slope), (spread - _dot(gain, (curvature * gain[:, :, None]).sum(3))).clamp_min(0)
+        return mean + _dot(gain, slope), (spread - _dot(gain, _times(curvature, gain))).clamp_min(0)
+
+    def _with_censored(self, visits: list[Visit], beyond: Tensor, when: When) -> list[Visit]:
+        """A backward pass that takes each censored value given all exact ones, and the later censored ones.
+
+        With u = h − curvature gain:  slope ← slope + u pull,  and  curvature ← curvature + precision u uᵀ.
+        """
+        here, taken = self._nothing, []
+        for visit, side, (wait, load) in [*zip(visits, beyond.split(1, 1), self._steps(when), strict=True)][::-1]:
+            bent, censored = _times(here.covariance, visit.gain), side.abs()
+            gap = torch.addcmul(visit.gap, censored, _dot(visit.gain, here.mean), value=-1)
+            spread = torch.addcmul(visit.spread, censored, _dot(visit.gain, bent), value=-1).clamp_min(0)
+            log_tail, pull, precision = self._innovation(gap, spread, side, censored)
+            u, precision = load - bent, precision.clamp_min(0)
+            slope, curvature = _joined(here, visit, load, bent)
+            here = Belief(torch.addcmul(slope, u, pull), curvature + _outer(u, u * precision))
+            here = here if wait is None else self.carried(here, wait, self._nothing.covariance)
+            news = Innovation(*map(torch.add, visit.news, (log_tail, pull, precision)))
+            taken.append(visit._replace(gap=gap, spread=spread, news=news))
+        return taken[::-1]
+
+    def _innovation(self, gap: Tensor, spread: Tensor, beyond: Tensor | None, counts: Tensor) -> Innovation:
+        return Innovation(
+            *(each * counts for each in self.law.innovation(gap, spread, beyond, **self.law.own(self.values)))
+        )
+
+    def _steps(self, when: When) -> list[tuple[Tensor | None, Tensor]]:
+        """For each visit, the wait since the one before, and h."""
+        return list(zip([None, *when.elapsed.diff(dim=0).unbind()], self.loads(when).unbind(1), strict=True))
+
+    @cached_property
+    def _nothing(self) -> Belief:
+        return Belief(*map(torch.zeros_like, self.prior))
 
     @cached_property
     def _fading(self) -> Tensor:
         serial = tuple(-float(kind == SERIAL) for kind in self.deviations.kinds)
         return along_columns(serial, self.values["serial_range"]) / self.values["serial_range"]
+
+
+def _informed(belief: Belief, gain: Tensor, news: Innovation) -> Belief:
+    covariance = torch.addcmul(belief.covariance, gain[:, :, :, None], (gain * news.precision)[:, :, None], value=-1)
+    return Belief(torch.addcmul(belief.mean, gain, news.pull), covariance)
+
+
+def _joined(later: Belief, visit: Visit, load: Tensor, bent: Tensor) -> Belief:
+    """What a visit and the `later` ones say together, where `bent` is their curvature times its gain.
+
+    With L = I − precision h gainᵀ:  slope ← h pull + L slope,  and  curvature ← precision h hᵀ + L curvature Lᵀ.
+    """
+    (slope, curvature), (_, pull, precision) = later, visit.news
+    slope, bent = slope + load * (pull - precision * _dot(visit.gain, slope)), bent * precision
+    along = load * (precision * (1 + _dot(visit.gain, bent)))
+    loads = load.expand_as(along)
+    return Belief(slope, curvature + _outer(loads, along - bent) - _outer(bent, loads))
+
+
+def _times(matrix: Tensor, vector: Tensor) -> Tensor:
+    return (matrix * vector[:, :, None]).sum(3)
 
 
 def _outer(left: Tensor, right: Tensor) -> Tensor:
