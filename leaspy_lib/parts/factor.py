@@ -132,7 +132,7 @@ class Factor(ABC):
             factor = self.with_table(table + nudges * moves[size:])
         pieces, totals = [], []
         for log_density, rows in factor.terms(z + NUDGE * moves[:size], block):
-            at = rows()
+            at = rows().expand(-1, -1, -1, 1 + count, -1)  # a factor need not depend on the effects
             slopes = (at[:, :, :, 1:] - at[:, :, :, :1]).nan_to_num_(0, 0, 0).transpose(2, 3)  # (R, G, count, C, n)
             by_effect, by_table = slopes[:, :, :size] / NUDGE, slopes[:, :, size:] / nudges if with_table else None
             changes = log_density[:, :, 1:] - log_density[:, :, :1]

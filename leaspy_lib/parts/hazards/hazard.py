@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -118,20 +119,20 @@ class Events(Factor):
         panel = block.panels[number]
         span, observed = block.at_risk[..., panel.subjects], self.observed(block.cause[panel.subjects], z)
         history = panel.history if self.hazard.follows_measurements else panel.when
-        exposure = self.hazard.exposure(values, z, history, span, observed)
-        density = observed * exposure.log_hazard - exposure.cumulative
-        if block.free_until is not None:
+        exposure_over = partial(self.hazard.exposure, values, z, history, observed=observed)
+        if block.free_until is None:
+            exposure = exposure_over(span)
+            found, rows = exposure.log_hazard, lambda: exposure.rows
+        else:
             free_until, end = block.free_until[None, :, panel.subjects], span[:1]
+            exposure, rows = exposure_over(torch.cat([free_until, span[1:]])), lambda: exposure_over(span).rows
             start = free_until.where(free_until < end, end - 1e-3)  # any interval keeps an exact event's slopes finite
             pieces = self.hazard.pieces(
                 values, z, as_of(history, start), start, end, 1 if len(observed) == 1 else PIECES // 2
             )
-            within = (incidence_over(pieces)[:, 1:, None] + 1e-30).log()
-            density = density.where(
-                free_until >= end, observed * within + pieces.sum(2, keepdim=True) - exposure.cumulative
-            )
-        draws = (-1, -1, z.shape[2], -1)  # a hazard on the latest measurements is the same for all
-        return Terms(density.sum(1).expand(draws), lambda: exposure.rows.flatten(1, 2).expand(draws)[:, None])
+            found = exposure.log_hazard.where(free_until >= end, (incidence_over(pieces)[:, 1:, None] + 1e-30).log())
+        density = (observed * found - exposure.cumulative).sum(1)
+        return Terms(density.expand(-1, -1, z.shape[2], -1), lambda: rows().flatten(1, 2)[:, None])
 
 
 def as_of(history: When, time: Tensor) -> When:
