@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from leaspy_lib.errors import InputError, unknown
 from leaspy_lib.models.blueprint import Blueprint
@@ -21,20 +22,22 @@ def entries(blueprint: Blueprint, parameter: Parameter) -> np.ndarray:
     return positions.T if parameter.transposed else positions
 
 
-def arrays(blueprint: Blueprint, reported: Values) -> dict[str, np.ndarray]:
-    """Of the first run. An entry that does not apply is 0."""
+def arrays(blueprint: Blueprint, reported: Values, run: int | slice = 0) -> dict[str, np.ndarray]:
+    """Of one run, or of several along a first axis. An entry that does not apply is 0."""
     return {
-        name: (reported[parameter.name][0].cpu().numpy() * parameter.full(parameter.applies)).ravel()[positions]
+        name: (reported[parameter.name].cpu() * torch.from_numpy(parameter.full(parameter.applies)))
+        .flatten(1)
+        .numpy()[run][..., positions]
         for name, parameter, positions in _layout(blueprint)
     }
 
 
-def values_of(blueprint: Blueprint, parameters: Mapping[str, np.ndarray]) -> Values:
+def values_of(blueprint: Blueprint, parameters: Mapping[str, np.ndarray], runs: int = 1) -> Values:
     """The inverse of `arrays`."""
-    reported = {name: parameter.neutral.clone() for name, parameter in blueprint.structure.reported.items()}
+    reported = {name: parameter.neutral.repeat(runs, 1, 1) for name, parameter in blueprint.structure.reported.items()}
     for name, parameter, positions in _layout(blueprint):
         applies = parameter.full(parameter.applies).ravel()[positions]
-        reported[parameter.name].numpy().ravel()[positions[applies]] = parameters[name][applies]
+        reported[parameter.name].flatten(1).numpy()[:, positions[applies]] = parameters[name][..., applies]
     return reported
 
 

@@ -12,15 +12,18 @@ from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.parameters import arrays, checked, values_of
 from leaspy_lib.models.training import Training
+from leaspy_lib.models.uncertainty import COLUMNS, Uncertainty
 from leaspy_lib.parts.joint_density import JointDensity
 from leaspy_lib.parts.parameter import Values
+
+SMALL_MOVE = 1e-5
 
 
 @dataclass(frozen=True)
 class Record:
     """What a `Training` leaves once its cohort is gone. It is empty for parameters that were given."""
 
-    uncertainty: pd.DataFrame | None = None
+    uncertainty: Uncertainty | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     traces: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"log_likelihood": []}).rename_axis("iteration"))
 
@@ -44,6 +47,18 @@ class Result:
             )
         return self._densities[device]
 
+    @cached_property
+    def nearby(self) -> Values | None:
+        """For the delta method: the values, and then runs that are each `SMALL_MOVE` of a standard error away, along
+        independent directions. None if the covariance is not known."""
+        if not (self.record.uncertainty and (directions := self.record.uncertainty.directions)):
+            return None
+        moved = {
+            name: np.concatenate([each[None], each + SMALL_MOVE * directions[name]])
+            for name, each in self.parameters.items()
+        }
+        return self.blueprint.structure.adopt(values_of(self.blueprint, moved, len(next(iter(moved.values())))))
+
     def canonical(self) -> Self:
         """The same law of the data, with effects centred and sources rotated as a fit reports them."""
         structure = self.blueprint.structure
@@ -58,13 +73,13 @@ class Result:
 
     def summary(self) -> pd.DataFrame:
         table, uncertainty = self.estimates().to_frame(), self.record.uncertainty
-        table[summary.UNCERTAINTY] = np.nan if uncertainty is None else uncertainty.loc[table.index].to_numpy()
+        table[COLUMNS] = np.nan if uncertainty is None else uncertainty.table.loc[table.index].to_numpy()
         if (lacking := table["std_error"].isna()).any():
             table["note"] = np.where(lacking, "not fitted here" if uncertainty is None else "not identified", "")
         return table
 
     def to_json(self) -> dict[str, Any]:
-        errors = self.record.uncertainty
+        errors, directions = self.record.uncertainty or (None, {})
         return {
             "blueprint": self.blueprint.to_json(),
             "parameters": {name: value.tolist() for name, value in self.parameters.items()},
@@ -74,6 +89,7 @@ class Result:
                 label: None if np.isnan(row[0]) else row.tolist()
                 for label, row in zip(errors.index, errors.to_numpy(), strict=True)
             },
+            "directions": {name: each.tolist() for name, each in directions.items()},
             "fit_metrics": self.record.metrics,
             "traces": self.record.traces.replace([np.inf, -np.inf], np.nan).dropna().reset_index().to_dict("list"),
         }
@@ -84,7 +100,9 @@ class Result:
         if stored["uncertainty"] is not None:
             labels = result.estimates().index
             rows = [stored["uncertainty"][label] or [np.nan] * 3 for label in labels]
-            uncertainty = pd.DataFrame(np.array(rows, dtype=float), labels, summary.UNCERTAINTY)
+            uncertainty = Uncertainty(
+                pd.DataFrame(np.array(rows, dtype=float), labels, COLUMNS), _directions(stored, result.parameters)
+            )
         metrics = {str(name): value + 0 for name, value in stored["fit_metrics"].items()}
         traces = pd.DataFrame(stored["traces"], dtype=float).astype({"iteration": int}).set_index("iteration")
         return replace(result, record=Record(uncertainty, metrics, traces))
@@ -93,3 +111,15 @@ class Result:
         """A copy sent to another process carries the results of the fit, and not its cohort."""
         record = Record(self.record.uncertainty, self.record.metrics, self.record.traces)
         return type(self), (self.blueprint, self.parameters, record)
+
+
+def _directions(stored: dict[str, Any], parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if not (listed := stored["directions"]):
+        return {}
+    count = max(map(len, listed.values()))
+    directions = {
+        name: np.array(listed[name], dtype=float).reshape(count, *each.shape) for name, each in parameters.items()
+    }
+    if not all((np.abs(each) < 1e30).all() for each in directions.values()):
+        raise ValueError("The covariance is not finite.")
+    return directions

@@ -14,12 +14,6 @@ from leaspy_lib.models.parameters import entries
 from leaspy_lib.parts.constraints import same
 from leaspy_lib.parts.parameter import OUTCOME, SOURCE, Parameter, Values
 
-NORMAL_QUANTILE = 1.959964
-UNCERTAINTY = ["std_error", "lower", "upper"]
-FLAT = 0.15  # information, per step squared, under which the data leave a direction open
-# A quantity is not identified if a large share of its gradient is open, or a small one that would outweigh its error.
-LARGE_SHARE, SMALL_SHARE = 0.15, 0.04
-
 
 class Rows(NamedTuple):
     """Those of one parameter."""
@@ -87,28 +81,3 @@ def reported_at(space: Space, theta: Tensor) -> Values:
     return space.structure.report(
         space.structure.canonical({name: each.cpu() for name, each in space.values(theta).items()})
     )
-
-
-def uncertainty(blueprint: Blueprint, space: Space, theta: Tensor, information: Tensor) -> pd.DataFrame:
-    """Each row's standard error and 95% interval by the delta method; NaN where it is not identified."""
-    rows, nearby = list(rows_of(blueprint)), reported_at(space, space.neighbours(theta))
-    transformed = torch.cat([each.parameter.constraint.scale.free(each.of(nearby)) for each in rows], 1)
-    jacobian = space.jacobian(transformed)[0].nan_to_num(0, 0, 0)
-    directions = jacobian / jacobian.norm(dim=0).clamp_min(1e-300)
-
-    # Leave out the directions of θ that change nothing, and then those that the data leave open.
-    basis = torch.linalg.svd(directions, full_matrices=False).U[:, : space.structure.n_parameters]
-    strengths, axes = torch.linalg.eigh(basis.T @ information.cpu().nan_to_num(0, 0, 0) @ basis)
-    axes, is_open = basis @ axes, strengths < FLAT
-    errors = ((axes[:, ~is_open].T @ jacobian).square() / strengths[~is_open, None]).sum(0).sqrt()
-    share, reach = ((axes[:, is_open].T @ each).norm(dim=0) for each in (directions, jacobian))
-    errors[(share > LARGE_SHARE) | ((share > SMALL_SHARE) & (reach > errors * FLAT**0.5)) | (errors == 0)] = torch.nan
-
-    offsets = torch.tensor([0, 1e-6, -NORMAL_QUANTILE, NORMAL_QUANTILE], dtype=torch.float64)[:, None]
-    points = zip(rows, (transformed[0] + offsets * errors).split([len(each.labels) for each in rows], 1), strict=True)
-    centre, nudged, *ends = torch.cat(
-        [each.shown(each.parameter.constraint.scale.value(part)) for each, part in points], 1
-    )
-    table = torch.stack([(nudged - centre).abs() / 1e-6, torch.minimum(*ends), torch.maximum(*ends)], 1)
-    labels = [label for each in rows for label in each.labels]
-    return pd.DataFrame(table.where(table.isfinite().all(1, keepdim=True), torch.nan).numpy(), labels, UNCERTAINTY)

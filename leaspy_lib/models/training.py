@@ -28,10 +28,11 @@ from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.parameters import arrays, values_of
 from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
 from leaspy_lib.models.settings import FitSettings
+from leaspy_lib.models.uncertainty import DeltaMethod, Uncertainty
 from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
-FEW_EVENTS, SECOND_LOOK = 10, 4
+FEW_EVENTS, EFFORTS, NOISE_IN_ERRORS = 10, (4, 16), 0.05
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,19 @@ class Training:
         return metrics
 
     @cached_property
-    def uncertainty(self) -> pd.DataFrame:
-        space, theta = self.fit.space, self.reported_theta
-        table = summary.uncertainty(self.blueprint, space, theta, self.evidence.information)
-        if table.isna().any(axis=None) and space.structure.n_effects:
-            # One wild draw can make a direction look open, so a larger sample decides.
-            closer = gather_evidence(space, theta, self.cohort, self.seed, SECOND_LOOK)
-            table = summary.uncertainty(self.blueprint, space, theta, closer.information)
+    def uncertainty(self) -> Uncertainty:
+        """The information gets ever more draws, until their number makes no difference."""
+        space, theta, informations = self.fit.space, self.reported_theta, self.evidence.informations
+        delta = DeltaMethod(self.blueprint, space, theta)
+        for effort in EFFORTS if space.structure.n_effects else ():
+            if delta.noise(informations) < NOISE_IN_ERRORS:
+                break
+            informations = gather_evidence(space, theta, self.cohort, self.seed, effort).informations
+        uncertainty = delta.uncertainty(informations)
         for name in self.blueprint.top_levels:
             if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
-                table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
-        return table
+                uncertainty.table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
+        return uncertainty
 
     def verdict(self) -> tuple[bool, str]:
         window, done = self.fit.window, len(self.fit.trace.theta)

@@ -107,6 +107,11 @@ class JointDensity:
         return self.effects.law.clocked
 
     @property
+    def has_kink(self) -> bool:
+        """Whether a hazard starts at a subject's τ."""
+        return self.events is not None and isinstance(self.events.hazard, LatentWeibull)
+
+    @property
     def device(self) -> torch.device:
         return next(iter(self.measurements[0].values.values())).device
 

@@ -114,7 +114,8 @@ class Structure:
 
     def adopt(self, reported: Values) -> Values:
         """The inverse of `report`."""
-        values = {name: each.neutral for name, each in self.parameters.items()} | reported
+        runs = max(map(len, reported.values()))
+        values = {name: each.neutral.expand(runs, -1, -1) for name, each in self.parameters.items()} | reported
         for part in self.parts:
             values |= part.adopt(values)
         return {name: values[name] for name in self.parameters}

@@ -27,7 +27,7 @@ def test_it_is_the_curvature_of_the_likelihood(case):
         density = space.density(point)
         return weigh(density, block, proposal(density, block), shifted(shift, 1021))[1].sum()
 
-    strengths, axes = torch.linalg.eigh(gather_evidence(space, theta, training.cohort, seed=0).information)
+    strengths, axes = torch.linalg.eigh(gather_evidence(space, theta, training.cohort, seed=0).informations.mean(0))
     weakest, top = space.size - space.structure.n_parameters, log_likelihood(theta)
     for index in (weakest + 2, space.size // 2, -1):
         move = 0.5 * axes[:, index] / strengths[index].sqrt() * space.steps

@@ -19,7 +19,7 @@ from leaspy_lib.parts.factor import outer_sums
 from leaspy_lib.parts.joint_density import JointDensity, JointScore
 
 NUDGE = 1e-7  # of a table entry, in steps
-SHIFT = 0.1  # of the effects, in posterior deviations: wide enough to average over the kink where a hazard starts
+SHIFT, WIDE_SHIFT = 1e-4, 0.1  # of the effects, in posterior deviations; the latter averages over a hazard's kink
 
 
 class Paths(NamedTuple):
@@ -31,29 +31,37 @@ class Paths(NamedTuple):
 
 
 def louis_terms(
-    density: JointDensity, by_table: Tensor, survey: Survey, exact: Block, pairs: int, generator: torch.Generator
+    density: JointDensity,
+    by_table: Tensor,
+    survey: Survey,
+    exact: Block,
+    replicates: list[int],
+    generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
-    """A block's Hessian (p, p) as if the tables were linear in θ, with slopes `by_table`; and its score in them (P,).
+    """A block's Hessians (replicates, p, p) as if the tables were linear in θ, with slopes `by_table`; and its score in
+    them (P,).
 
-    The survey's sample gives the paths. A small one follows, unbiased because it passes through a posterior draw.
+    The survey's sample gives the paths. Small ones of so many pairs follow, unbiased since they pass through a
+    posterior draw.
     """
-    root, hessian = survey.around.root[0], by_table.new_zeros(())
+    root = survey.around.root[0]
     follow, scores = _regression(density, survey.sample, root.float())
     paths = Paths(root, torch.tensordot(by_table, follow, 1), by_table @ scores)
-    chain = pick(survey.points, choose(survey.sample.weights, generator))
-    small, _ = weigh(density, survey.sample.block, survey.around, paired(orbit(chain, pairs, generator)))
-    for _, z, weights in _passes(small):
-        sample = Sample(exact, z.double(), weights.double())
-        score = density.score(sample.z, exact, by_draw=True)
-        hessian = hessian + _hessian(density, sample, score, paths, by_table)
-        hessian += table_hessian(density, sample, by_table)
-    return hessian, scores.sum(1)
+    hessians = by_table.new_zeros(len(replicates), len(by_table), len(by_table))
+    for hessian, pairs in zip(hessians, replicates, strict=True):
+        chain = pick(survey.points, choose(survey.sample.weights, generator))
+        small, _ = weigh(density, survey.sample.block, survey.around, paired(orbit(chain, pairs, generator)))
+        for _, z, weights in _passes(small):
+            sample = Sample(exact, z.double(), weights.double())
+            hessian += _hessian(density, sample, density.score(sample.z, exact, by_draw=True), paths, by_table)
+            hessian += table_hessian(density, sample, by_table)
+    return hessians, scores.sum(1)
 
 
 def observed_information(space: Space, theta: Tensor, hessian: Tensor, score: Tensor) -> Tensor:
     """Minus the Hessian of the marginal log-likelihood per step of θ (1, p), from the sums of `louis_terms`."""
     hessian = hessian + _bend_of_the_map(space, theta, score)
-    return -(hessian + hessian.T) / 2
+    return -(hessian + hessian.mT) / 2
 
 
 def _passes(sample: Sample) -> list[Sample]:
@@ -95,7 +103,9 @@ def _hessian(density: JointDensity, sample: Sample, score: JointScore, paths: Pa
     hessian = deviations @ deviations.T
 
     # The draws of a pair shift in opposite directions, so that on average the differences are central.
-    shifts = SHIFT * (1 - 2 * torch.arange(z.shape[2], device=z.device, dtype=z.dtype).remainder(2))[:, None]
+    shifts = (WIDE_SHIFT if density.has_kink else SHIFT) * (
+        1 - 2 * torch.arange(z.shape[2], device=z.device, dtype=z.dtype).remainder(2)
+    )[:, None]
     factors = weights / shifts
 
     def sums(of: JointScore) -> tuple[Tensor, Tensor]:

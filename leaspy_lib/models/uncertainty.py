@@ -1,0 +1,140 @@
+"""Standard errors and intervals, from the observed information."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from leaspy_lib.estimation.space import NUDGE, Space
+from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.parameters import arrays
+from leaspy_lib.models.summary import reported_at, rows_of
+from leaspy_lib.parts.parameter import Values
+
+NORMAL_QUANTILE = 1.959964
+COLUMNS = ["std_error", "lower", "upper"]
+# In steps of θ. A direction is open if its information is under FLAT, or is lost in Monte Carlo error. It then counts
+# with OPEN_SPREAD, an entry on its bound with BOUND_SPREAD, and a row is not identified if they outweigh all the
+# others.
+FLAT, OPEN_SPREAD, BOUND_SPREAD, OUTWEIGHS = 0.03, 3.0, 0.003, 2.0
+BENDS_FROM = 0.25  # the spread of a direction from which intervals follow the bends of the map
+DRAWS = 400
+MOST_STORED = 300  # parameters, whose covariance a model keeps
+
+
+class Uncertainty(NamedTuple):
+    table: pd.DataFrame  # by row of the summary; NaN where it is not identified
+    directions: dict[str, np.ndarray]  # (q, …): independent moves of the parameters, each by one standard error
+
+
+class Axes(NamedTuple):
+    """Independent directions of θ."""
+
+    moves: Tensor  # (p, q), each as long as its standard error
+    is_open: Tensor  # (q,)
+
+
+class DeltaMethod:
+    """At θ (1, p), in which sources and clusters are as they are reported."""
+
+    def __init__(self, blueprint: Blueprint, space: Space, theta: Tensor) -> None:
+        self.blueprint, self.space, self.theta, self.rows = blueprint, space, theta, list(rows_of(blueprint))
+        self._nearby = reported_at(space, space.neighbours(theta))
+        transformed = self._transformed(self._nearby)
+        self._centre, self._jacobian = transformed[0], space.jacobian(transformed)[0].nan_to_num(0, 0, 0)
+
+    def noise(self, informations: Tensor) -> float:
+        """The largest relative Monte Carlo error of a standard error; infinite if it leaves a direction in doubt."""
+        if len(informations) == 1:
+            return np.inf if self._axes(informations).is_open[self._held.sum() :].any() else 0.0
+        errors = torch.stack([self._errors(self._axes(each[None])) for each in informations])
+        if (errors.isnan().any(0) != errors.isnan().all(0)).any():
+            return np.inf
+        return float((errors.log().std(0) / len(errors) ** 0.5).nan_to_num(0).max())
+
+    def uncertainty(self, informations: Tensor) -> Uncertainty:
+        axes = self._axes(informations)
+        errors = self._errors(axes)
+        ends = self._centre + NORMAL_QUANTILE * torch.stack([-errors, errors])
+        closed = axes.moves[:, ~axes.is_open]
+        if closed.numel() and closed.norm(dim=0).max() > BENDS_FROM and self.space.size <= MOST_STORED:
+            ends = ends + self._bends(closed)
+        points = torch.cat([torch.stack([self._centre, self._centre + 1e-6 * errors]), ends])
+        pieces = zip(self.rows, points.split([len(each.labels) for each in self.rows], 1), strict=True)
+        centre, nudged, *shown = torch.cat(
+            [each.shown(each.parameter.constraint.scale.value(part)) for each, part in pieces], 1
+        )
+        table = torch.stack([(nudged - centre).abs() / 1e-6, torch.minimum(*shown), torch.maximum(*shown)], 1)
+        labels = [label for each in self.rows for label in each.labels]
+        frame = pd.DataFrame(table.where(table.isfinite().all(1, keepdim=True), torch.nan).numpy(), labels, COLUMNS)
+        if self.space.size > MOST_STORED:
+            return Uncertainty(frame, {})
+        nearby, moves = arrays(self.blueprint, self._nearby, slice(None)), axes.moves[:, self._held.sum() :].T.numpy()
+        return Uncertainty(
+            frame,
+            {
+                name: np.nan_to_num(np.tensordot(moves, (each[1:] - each[0]) / NUDGE, 1))
+                for name, each in nearby.items()
+            },
+        )
+
+    @cached_property
+    def _held(self) -> Tensor:
+        """The entries of θ that lie on a bound."""
+        down, up = self.space.room(self.theta)
+        return (torch.minimum(-down, up)[0] < BOUND_SPREAD / 10).cpu()
+
+    @cached_property
+    def _basis(self) -> Tensor:
+        """The directions of θ that change the model and leave the held entries alone."""
+        fixed = torch.cat(
+            [self.space.restraints(self.space.values(self.theta))[0].cpu(), self._held.double().diag()[self._held]]
+        )
+        return torch.linalg.qr(fixed.T, mode="complete").Q[:, len(fixed) :]
+
+    def _axes(self, informations: Tensor) -> Axes:
+        """The held entries first."""
+        each = self._basis.T @ informations.cpu().nan_to_num(0, 0, 0) @ self._basis
+        strengths, axes = torch.linalg.eigh(each.mean(0))
+        doubt = ((each @ axes) * axes).sum(1).std(0) / len(each) ** 0.5 if len(each) > 1 else 0
+        is_open = strengths < FLAT + doubt
+        spreads = strengths.rsqrt().where(~is_open, OPEN_SPREAD)
+        held = BOUND_SPREAD * self._held.double().diag()[:, self._held]
+        return Axes(torch.cat([held, self._basis @ axes * spreads], 1), torch.cat([self._held[self._held], is_open]))
+
+    def _errors(self, axes: Axes) -> Tensor:
+        """On each row's own scale. No direction's variance is left out."""
+        variances = (axes.moves.T @ self._jacobian).square()
+        from_open, from_closed = variances[axes.is_open].sum(0), variances[~axes.is_open].sum(0)
+        return (from_open + from_closed).sqrt().where(from_open < OUTWEIGHS**2 * from_closed, torch.nan)
+
+    def _bends(self, moves: Tensor) -> Tensor:
+        """How far the ends (2, rows) shift because rows are curved functions of θ, as v0 is of the reference point.
+
+        Draws of θ go through the map, and through its tangent. An end takes the rank that it has along the tangent.
+        """
+        space, structure = self.space, self.space.structure
+        normals = torch.from_numpy(np.random.default_rng(0).standard_normal((DRAWS // 2, moves.shape[1])))
+        draws = torch.cat([normals, -normals]) @ moves.T
+        turned = space.theta(
+            structure.canonical(
+                {name: each.cpu() for name, each in space.values(space.neighbours(self.theta)).items()}
+            ),
+            eased=False,
+        )
+        thetas = (self.theta + draws.to(space.device) @ space.jacobian(turned)[0]).clamp(*space.bounds * space.steps)
+        curved = self._transformed(structure.report({name: each.cpu() for name, each in space.values(thetas).items()}))
+        straight, reach = (
+            (draws @ self._jacobian).T.contiguous().sort().values,
+            NORMAL_QUANTILE * (moves.T @ self._jacobian).norm(dim=0),
+        )
+        ranks = torch.searchsorted(straight, torch.stack([-reach, reach], 1)).clamp(1, DRAWS - 2)
+        return ((curved - self._centre).T.sort().values.gather(1, ranks) - straight.gather(1, ranks)).T.nan_to_num(
+            0, 0, 0
+        )
+
+    def _transformed(self, reported: Values) -> Tensor:
+        return torch.cat([each.parameter.constraint.scale.free(each.of(reported)) for each in self.rows], 1)
