@@ -1,10 +1,12 @@
 """The fit: race several starts, iterate the best until it settles, then average until the average is precise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from leaspy_lib.estimation import exact
 from leaspy_lib.estimation.checkpoint import Checkpoint
@@ -24,6 +26,7 @@ PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
 CLIMBING = Pace(draws=17)
 FAR_GAIN, FAR_DRAWS, REFRESH_EVERY, LEARNING, FAILED_SHARE = 5, 11, 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
+LOOK_EVERY = 20
 # Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
 WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
 
@@ -36,6 +39,7 @@ class Schedule:
     n_burn_in_iter: int | None
     report: Report
     checkpoint: Checkpoint | None
+    is_lost: Callable[[Space, Tensor], bool]  # whether θ has run off to where the model means nothing
     rough: bool = False  # whether to stop within a few units of the highest log-likelihood, as suits a comparison
 
 
@@ -61,6 +65,8 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
             done = len(trace.theta)
             window = latest_window(space, state, trace, burn_in, schedule.n_burn_in_iter is not None, len(cohort))
             if done >= last or ((window.converged or window.is_hopeless(last - done)) and not schedule.n_iter):
+                return Fit(space, window, trace)
+            if not schedule.n_iter and done and done % LOOK_EVERY == 0 and schedule.is_lost(space, window.theta):
                 return Fit(space, window, trace)
             if schedule.rough and (window.length >= ROUGH_WINDOW or done >= ROUGH_ITERATIONS):
                 return Fit(space, window, trace)

@@ -1,23 +1,29 @@
 """Limits at which a model amounts to a simpler one, and some of its parameters mean nothing."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from leaspy_lib.models.training import Training
+from leaspy_lib.parts.cohort import ScaledCohort
 
 FAR_SPANS, WIDE_SPANS = 3.0, 4.0  # of the cohort's whole span of time
+SAME_SPEED = 0.05  # a spread of ξ
 
 
-def reached_limit(training: "Training") -> str | None:
-    """Why the disease clock of this fit means nothing, if it does not."""
-    parameters, times = training.parameters, training.cohort.times
-    if "tau_mean" not in parameters:
-        return None
-    span, middle = float(np.ptp(times)), float(times.mean())
-    if (parameters["tau_std"] > WIDE_SPANS * span).any() or (
-        abs(parameters["tau_mean"] - middle) > FAR_SPANS * span
-    ).any():
-        return "far"
-    return None
+class Limits(NamedTuple):
+    """For each cluster. A model without a clock has none."""
+
+    flat: np.ndarray  # onsets differ by far more than the cohort lasts, so levels differ and nothing moves
+    far: np.ndarray  # the reference age lies far from every visit, so only a tail of the curve is seen
+    same_speed: np.ndarray
+
+    @classmethod
+    def of(cls, parameters: dict[str, np.ndarray], cohort: ScaledCohort, margin: float = 1.0) -> "Limits":
+        first, last = cohort.first_times.min(), cohort.last_times.max()
+        mean, spread, speeds = (parameters.get(name, np.empty(0)) for name in ("tau_mean", "tau_std", "xi_std"))
+        far = abs(mean - (first + last) / 2) > FAR_SPANS * (last - first)
+        return cls(spread > margin * WIDE_SPANS * (last - first), far, speeds < SAME_SPEED)
+
+    @property
+    def void_the_clock(self) -> bool:
+        return bool((self.flat | self.far).any())

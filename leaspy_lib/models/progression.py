@@ -27,7 +27,8 @@ from leaspy_lib.models.settings import FitSettings, ModelSettings, choose_device
 from leaspy_lib.models.simulation import Simulation, simulate
 from leaspy_lib.models.summary import descriptions
 from leaspy_lib.models.times import Times, as_table
-from leaspy_lib.models.training import Training, criteria, notes_on, train
+from leaspy_lib.models.training import Training, criteria, train
+from leaspy_lib.models.verdict import notes_on, verdict_on
 from leaspy_lib.parts.geometry import Curve
 
 METHODS = ("scipy_minimize", "mode_posterior", "mean_posterior")
@@ -347,8 +348,8 @@ class ProgressionModel(Model):
     def _conclude(self, training: Training, data: Data) -> None:
         blueprint = training.blueprint
         self.hold(Result(blueprint, checked(blueprint, training.parameters), training), VisitDesign.of(data))
-        self.device, self.notes = training.fit.space.device, notes_on(blueprint, data, training.cohort)
-        self.converged, self.verdict = training.verdict()
+        self.device, self.notes = training.fit.space.device, notes_on(training, data)
+        self.converged, self.verdict = verdict_on(training)
         self._remember(data)
 
     def _state(self) -> dict[str, Any]:

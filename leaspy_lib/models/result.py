@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from leaspy_lib.estimation.space import Space
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.parameters import arrays, checked, values_of
@@ -16,7 +17,8 @@ from leaspy_lib.models.uncertainty import COLUMNS, Uncertainty
 from leaspy_lib.parts.joint_density import JointDensity
 from leaspy_lib.parts.parameter import Values
 
-SMALL_MOVE = 1e-5
+SMALL_MOVE, LARGE_MOVE = 1e-5, 0.5  # in standard errors
+PLAUSIBLE_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Record:
     uncertainty: Uncertainty | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     traces: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"log_likelihood": []}).rename_axis("iteration"))
+    n_subjects: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,22 @@ class Result:
         }
         return self.blueprint.structure.adopt(values_of(self.blueprint, moved, len(next(iter(moved.values())))))
 
+    @cached_property
+    def plausible(self) -> list[tuple["Result", "Result"]]:
+        """Pairs that lie `LARGE_MOVE` of a standard error to either side, along every direction with a random sign."""
+        if self.nearby is None:
+            return []
+        space = Space(self.blueprint.structure, torch.device("cpu"))
+        thetas = space.theta(self.nearby, eased=False)
+        signs = torch.from_numpy(np.random.default_rng(0).choice([-1.0, 1.0], (PLAUSIBLE_PAIRS, len(thetas) - 1)))
+        moves = signs @ (thetas[1:] - thetas[0]).nan_to_num(0, 0, 0) * (LARGE_MOVE / SMALL_MOVE)
+
+        def at(theta: torch.Tensor) -> Result:
+            values = space.values(theta[None].clamp(*space.bounds * space.steps))
+            return Result(self.blueprint, arrays(self.blueprint, space.structure.report(values)))
+
+        return [(at(thetas[0] + move), at(thetas[0] - move)) for move in moves]
+
     def canonical(self) -> Self:
         """The same law of the data, with effects centred and sources rotated as a fit reports them."""
         structure = self.blueprint.structure
@@ -90,6 +109,7 @@ class Result:
                 for label, row in zip(errors.index, errors.to_numpy(), strict=True)
             },
             "directions": {name: each.tolist() for name, each in directions.items()},
+            "n_subjects": self.record.n_subjects,
             "fit_metrics": self.record.metrics,
             "traces": self.record.traces.replace([np.inf, -np.inf], np.nan).dropna().reset_index().to_dict("list"),
         }
@@ -105,11 +125,11 @@ class Result:
             )
         metrics = {str(name): value + 0 for name, value in stored["fit_metrics"].items()}
         traces = pd.DataFrame(stored["traces"], dtype=float).astype({"iteration": int}).set_index("iteration")
-        return replace(result, record=Record(uncertainty, metrics, traces))
+        return replace(result, record=Record(uncertainty, metrics, traces, int(stored["n_subjects"])))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy sent to another process carries the results of the fit, and not its cohort."""
-        record = Record(self.record.uncertainty, self.record.metrics, self.record.traces)
+        record = Record(self.record.uncertainty, self.record.metrics, self.record.traces, self.record.n_subjects)
         return type(self), (self.blueprint, self.parameters, record)
 
 

@@ -1,4 +1,4 @@
-"""A fit as users see it: its progress, its verdict in words, and what can be said of it afterwards."""
+"""A fit as users see it: its progress, and what can be said of it afterwards."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -23,16 +23,20 @@ from leaspy_lib.estimation.checkpoint import Checkpoint
 from leaspy_lib.estimation.inference.evidence import Evidence, gather_evidence
 from leaspy_lib.estimation.inference.likelihood import Likelihood
 from leaspy_lib.estimation.saem import Fit, Schedule, maximise
+from leaspy_lib.estimation.space import Space
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.limits import Limits
 from leaspy_lib.models.parameters import arrays, values_of
-from leaspy_lib.models.planning import FEWEST_PER_CLUSTER, check_cohort
+from leaspy_lib.models.planning import check_cohort
 from leaspy_lib.models.settings import FitSettings
 from leaspy_lib.models.uncertainty import DeltaMethod, Uncertainty
 from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
-FEW_EVENTS, EFFORTS, NOISE_IN_ERRORS = 10, (4, 16), 0.05
+EFFORTS, NOISE_IN_ERRORS = (4, 16), 0.05
+ONE_WAY, TRAVEL = 5, 0.15  # in spreads of a row's steps, and in its standard errors
+LOST_BY = 4  # how many times past the limit of a flat course a fit gives up
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Training:
     fit: Fit
     seed: int
     seconds: float
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.cohort)
 
     @cached_property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -80,41 +88,42 @@ class Training:
     def uncertainty(self) -> Uncertainty:
         """The information gets ever more draws, until their number makes no difference."""
         space, theta, informations = self.fit.space, self.reported_theta, self.evidence.informations
-        delta = DeltaMethod(self.blueprint, space, theta)
+        delta = DeltaMethod(self.blueprint, space, theta, self.n_subjects)
         for effort in EFFORTS if space.structure.n_effects else ():
             if delta.noise(informations) < NOISE_IN_ERRORS:
                 break
             informations = gather_evidence(space, theta, self.cohort, self.seed, effort).informations
         uncertainty = delta.uncertainty(informations)
+        if self.on_ridge:
+            uncertainty.table.loc[self._travelling(uncertainty.table["std_error"])] = np.nan
         for name in self.blueprint.top_levels:
-            if 0 in _unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
+            if 0 in unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
                 uncertainty.table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
         return uncertainty
 
-    def verdict(self) -> tuple[bool, str]:
-        window, done = self.fit.window, len(self.fit.trace.theta)
-        sizes = self.parameters.get("probs", np.ones(1)) * len(self.cohort)
-        if len(sizes) > 1 and sizes.min() < FEWEST_PER_CLUSTER:
-            return False, (
-                f"Not converged: cluster {sizes.argmin()} emptied, down to {sizes.min():.1f} subjects. "
-                f"The data do not support {len(sizes)} clusters: lower n_clusters."
-            )
-        if window.converged and not self.blueprint.structure.n_effects:
-            return True, f"Converged after {done} iterations, to the maximum of the exact likelihood."
-        if window.converged:
-            return True, (
-                f"Converged after {done} iterations. The estimates held steady over the last {window.length}, "
-                f"and Monte Carlo error costs about {max(window.noise, 0.01):.2f} in log-likelihood."
-            )
-        if not window.long_enough:
-            return False, f"Not converged: {done} iterations leave too few to average. Leave n_iter out, or raise it."
-        reason = (
-            "were still moving" if window.moving else "had left a better fit" if window.fallen else "were too noisy"
-        )
-        return False, (
-            f"Not converged: after {done} iterations the parameters {reason}. Raise n_iter; "
-            "if that does not help, the data may not support this many sources, clusters or covariates."
-        )
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits.of(self.parameters, self.cohort)
+
+    @property
+    def lost(self) -> bool:
+        return _is_lost(self.parameters, self.cohort)
+
+    @property
+    def on_ridge(self) -> bool:
+        return self.fit.window.on_ridge or self.limits.void_the_clock
+
+    @cached_property
+    def drifting(self) -> list[str]:
+        """The rows that the data leave open, if the fit ended on a ridge."""
+        return list(self.uncertainty.table.query("std_error.isna()").index) if self.on_ridge else []
+
+    def _travelling(self, errors: pd.Series) -> pd.Index:
+        """Rows that moved one way through the window, by a good share of what the curvature takes for their error."""
+        traces = self.traces.iloc[-self.fit.window.length :, 1:]
+        half, steps = len(traces) // 2, traces.diff().iloc[1:]
+        travel = (traces.iloc[half:].mean() - traces.iloc[:half].mean()).abs()
+        return errors.index[(travel > ONE_WAY * steps.std()) & (travel > TRAVEL * errors)]
 
 
 def criteria(likelihood: Likelihood, n_parameters: int, n_subjects: int) -> dict[str, float]:
@@ -146,8 +155,12 @@ def train(
         recipe += [seed, settings.n_iter, settings.n_burn_in_iter, start and [each.tolist() for each in start.values()]]
         recipe += [device.type, torch.get_num_threads(), _version()]
         checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
+
+    def is_lost(space: Space, theta: Tensor) -> bool:
+        return _is_lost(arrays(blueprint, summary.reported_at(space, theta)), cohort)
+
     with _progress(settings) as report:
-        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint, rough)
+        schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint, is_lost, rough)
         fit = maximise(blueprint.structure, cohort, schedule, start)
     if not fit.trace.log_likelihood[-1].isfinite():
         raise InputError(
@@ -158,23 +171,11 @@ def train(
     return Training(blueprint, cohort, fit, seed, perf_counter() - began)
 
 
-def notes_on(blueprint: Blueprint, data: Data, cohort: ScaledCohort) -> list[str]:
-    notes = []
-    if blueprint.n_events and data.events is not None:
-        if early := int((data.events["EVENT_BOOL"] > 0).sum() - (cohort.cause > 0).sum()):
-            counted = f"{early:,} of {data.n_subjects:,} subjects had the event by their first visit"
-            notes.append(f"{counted}: they contribute their visits, but no time at risk.")
-        for cause, count in enumerate(np.bincount(cohort.cause)[1:], 1):
-            if count < FEW_EVENTS:
-                event = data.event_names.get(cause, f"Event {cause}")
-                notes.append(f"{event} is seen in only {count} of the subjects, too few for reliable risks.")
-    for name, top in blueprint.top_levels.items():
-        if unseen := len(_unseen_levels(blueprint, cohort, name)):
-            notes.append(f"{unseen} of the {top + 1} levels of {name!r} never occur, so they are fitted as impossible.")
-    return notes
+def _is_lost(parameters: dict[str, np.ndarray], cohort: ScaledCohort) -> bool:
+    return bool(Limits.of(parameters, cohort, LOST_BY).flat.any())
 
 
-def _unseen_levels(blueprint: Blueprint, cohort: ScaledCohort, name: str) -> np.ndarray:
+def unseen_levels(blueprint: Blueprint, cohort: ScaledCohort, name: str) -> np.ndarray:
     top = blueprint.top_levels[name]
     return np.setdiff1d(np.arange(top + 1), np.rint(cohort.values[:, blueprint.engine_names.index(name)] * top))
 

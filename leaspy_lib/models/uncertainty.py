@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from leaspy_lib.estimation.space import NUDGE, Space
 from leaspy_lib.models.blueprint import Blueprint
@@ -14,14 +16,13 @@ from leaspy_lib.models.parameters import arrays
 from leaspy_lib.models.summary import reported_at, rows_of
 from leaspy_lib.parts.parameter import Values
 
-NORMAL_QUANTILE = 1.959964
 COLUMNS = ["std_error", "lower", "upper"]
 # In steps of θ. A direction is open if its information is under FLAT, or is lost in Monte Carlo error. It then counts
 # with OPEN_SPREAD, an entry on its bound with BOUND_SPREAD, and a row is not identified if they outweigh all the
 # others.
 FLAT, OPEN_SPREAD, BOUND_SPREAD, OUTWEIGHS = 0.03, 3.0, 0.003, 2.0
 BENDS_FROM = 0.25  # the spread of a direction from which intervals follow the bends of the map
-DRAWS = 400
+MOST_BENT, ANGLES = 2, 32
 MOST_STORED = 300  # parameters, whose covariance a model keeps
 
 
@@ -38,9 +39,10 @@ class Axes(NamedTuple):
 
 
 class DeltaMethod:
-    """At θ (1, p), in which sources and clusters are as they are reported."""
+    """At θ (1, p), in which sources and clusters are as they are reported. Intervals use Student's law."""
 
-    def __init__(self, blueprint: Blueprint, space: Space, theta: Tensor) -> None:
+    def __init__(self, blueprint: Blueprint, space: Space, theta: Tensor, n_subjects: int) -> None:
+        self.quantile = float(stdtrit(max(n_subjects - 2, 1), 0.975))
         self.blueprint, self.space, self.theta, self.rows = blueprint, space, theta, list(rows_of(blueprint))
         self._nearby = reported_at(space, space.neighbours(theta))
         transformed = self._transformed(self._nearby)
@@ -58,10 +60,11 @@ class DeltaMethod:
     def uncertainty(self, informations: Tensor) -> Uncertainty:
         axes = self._axes(informations)
         errors = self._errors(axes)
-        ends = self._centre + NORMAL_QUANTILE * torch.stack([-errors, errors])
-        closed = axes.moves[:, ~axes.is_open]
-        if closed.numel() and closed.norm(dim=0).max() > BENDS_FROM and self.space.size <= MOST_STORED:
-            ends = ends + self._bends(closed)
+        ends = self._centre + self.quantile * torch.stack([-errors, errors])
+        free = axes.moves[:, self._held.sum() :]
+        weak = [axis for axis in free.norm(dim=0).argsort()[-MOST_BENT:] if free[:, axis].norm() > BENDS_FROM]
+        if weak and self.space.size <= MOST_STORED:
+            ends = ends + self._bends(free, torch.stack(weak))
         points = torch.cat([torch.stack([self._centre, self._centre + 1e-6 * errors]), ends])
         pieces = zip(self.rows, points.split([len(each.labels) for each in self.rows], 1), strict=True)
         centre, nudged, *shown = torch.cat(
@@ -72,7 +75,7 @@ class DeltaMethod:
         frame = pd.DataFrame(table.where(table.isfinite().all(1, keepdim=True), torch.nan).numpy(), labels, COLUMNS)
         if self.space.size > MOST_STORED:
             return Uncertainty(frame, {})
-        nearby, moves = arrays(self.blueprint, self._nearby, slice(None)), axes.moves[:, self._held.sum() :].T.numpy()
+        nearby, moves = arrays(self.blueprint, self._nearby, slice(None)), free.T.numpy()
         return Uncertainty(
             frame,
             {
@@ -111,30 +114,24 @@ class DeltaMethod:
         from_open, from_closed = variances[axes.is_open].sum(0), variances[~axes.is_open].sum(0)
         return (from_open + from_closed).sqrt().where(from_open < OUTWEIGHS**2 * from_closed, torch.nan)
 
-    def _bends(self, moves: Tensor) -> Tensor:
+    def _bends(self, moves: Tensor, weak: Tensor) -> Tensor:
         """How far the ends (2, rows) shift because rows are curved functions of θ, as v0 is of the reference point.
 
-        Draws of θ go through the map, and through its tangent. An end takes the rank that it has along the tangent.
+        As in a profile, an end is the row's extreme on the edge of θ's confidence region. It is sought in the plane of
+        a `weak` direction and of the row's own gradient along the others.
         """
         space, structure = self.space, self.space.structure
-        normals = torch.from_numpy(np.random.default_rng(0).standard_normal((DRAWS // 2, moves.shape[1])))
-        draws = torch.cat([normals, -normals]) @ moves.T
-        turned = space.theta(
-            structure.canonical(
-                {name: each.cpu() for name, each in space.values(space.neighbours(self.theta)).items()}
-            ),
-            eased=False,
-        )
-        thetas = (self.theta + draws.to(space.device) @ space.jacobian(turned)[0]).clamp(*space.bounds * space.steps)
-        curved = self._transformed(structure.report({name: each.cpu() for name, each in space.values(thetas).items()}))
-        straight, reach = (
-            (draws @ self._jacobian).T.contiguous().sort().values,
-            NORMAL_QUANTILE * (moves.T @ self._jacobian).norm(dim=0),
-        )
-        ranks = torch.searchsorted(straight, torch.stack([-reach, reach], 1)).clamp(1, DRAWS - 2)
-        return ((curved - self._centre).T.sort().values.gather(1, ranks) - straight.gather(1, ranks)).T.nan_to_num(
-            0, 0, 0
-        )
+        others = torch.stack([normalize((moves.T @ self._jacobian).index_fill(0, axis, 0), dim=0) for axis in weak])
+        angles = torch.arange(ANGLES, dtype=moves.dtype)[:, None, None, None] * (2 * np.pi / ANGLES)
+        circles = angles.cos() * moves.T[weak, None] + angles.sin() * (moves @ others).mT
+        edge = self.quantile * circles.flatten(0, 1)  # (points, rows, p)
+        nearby = {name: each.cpu() for name, each in space.values(space.neighbours(self.theta)).items()}
+        turning = space.jacobian(space.theta(structure.canonical(nearby), eased=False))[0]
+        thetas = (self.theta + edge.flatten(0, 1).to(space.device) @ turning).clamp(*space.bounds * space.steps)
+        reported = structure.report({name: each.cpu() for name, each in space.values(thetas).items()})
+        curved = self._transformed(reported).unflatten(0, (len(edge), -1)).diagonal(0, 1, 2) - self._centre
+        straight = (edge * self._jacobian.T).sum(2)
+        return (torch.stack(curved.aminmax(dim=0)) - torch.stack(straight.aminmax(dim=0))).nan_to_num(0, 0, 0)
 
     def _transformed(self, reported: Values) -> Tensor:
         return torch.cat([each.parameter.constraint.scale.free(each.of(reported)) for each in self.rows], 1)

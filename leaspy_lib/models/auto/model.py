@@ -13,10 +13,10 @@ from leaspy_lib.models.auto.search import Search
 from leaspy_lib.models.auto.wording import described, explanation
 from leaspy_lib.models.base import build_model
 from leaspy_lib.models.family import LinearModel, LogisticModel, TrendModel
-from leaspy_lib.models.limits import reached_limit
 from leaspy_lib.models.progression import ProgressionModel
 from leaspy_lib.models.settings import FitSettings
 from leaspy_lib.models.training import status
+from leaspy_lib.models.verdict import verdict_on
 
 SEARCHED_SUBJECTS = 1000
 COLUMNS = ["model", "n_parameters", "log_likelihood", "bic", "forecast_score", "coverage", "chosen"]
@@ -82,7 +82,7 @@ class AutoModel(ProgressionModel):
         for finalist in ranking:
             warm = finalist.result if step == 1 else None
             fits.append((finalist, *finalist.recipe.fitted(data, options, warm)))
-            if options.n_iter or (fits[-1][1].verdict()[0] and not reached_limit(fits[-1][1])):
+            if options.n_iter or (verdict_on(fits[-1][1])[0] and not fits[-1][1].limits.void_the_clock):
                 fits = fits[-1:]
                 break
         winner, training, used = fits[0]

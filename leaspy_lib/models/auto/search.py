@@ -10,7 +10,6 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.models.auto.candidates import Candidate, Recipe
 from leaspy_lib.models.covariates import FIRST_AGE, targets_by_name
 from leaspy_lib.models.family import LinearModel, LogisticModel, TrendModel
-from leaspy_lib.models.limits import reached_limit
 from leaspy_lib.models.settings import FitSettings, ModelSettings
 
 ABOUT_EVENTS = ("nb_events", "association", "baseline_hazard", "hazard_time")
@@ -39,9 +38,12 @@ class Search:
         trends = self._trends()
         if not (clocks or trends):
             raise self.refusals[-1]
-        if clocks and clocks[0] is min(self.tried, key=_bic) and not reached_limit(clocks[0].training):
+        if clocks and clocks[0] is min(self.tried, key=_bic) and not clocks[0].training.limits.void_the_clock:
             clocks, trends = clocks[:1], []  # nothing beyond Leaspy's model has helped
-        finalists = [each for each in (*clocks, *trends) if not reached_limit(each.training)] or [*clocks, *trends]
+        finalists = [each for each in (*clocks, *trends) if not each.training.limits.void_the_clock] or [
+            *clocks,
+            *trends,
+        ]
         if self.has_events:
             finalists = self._with_hazards(finalists)
         ranked: list[Candidate] = []
@@ -68,7 +70,7 @@ class Search:
     def _clocks(self, plain: Candidate) -> list[Candidate]:
         """The plain curve with the noise that suits it, a curve of a freer shape, and a curve with deviations."""
         simple = self._better(plain, self._with_first_age(plain, "tau"))
-        if reached_limit(simple.training):
+        if simple.training.limits.void_the_clock:
             return [simple]
         robust = self._better(simple, self._student())
         shaped = self._better(self._better(simple, {"ends": "learned"}), {"correlated": True})

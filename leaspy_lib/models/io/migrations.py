@@ -15,7 +15,7 @@ def _from_format_1(document: Document) -> Document:
     state = dict(document["state"])
     if "blueprint" in state:
         state["blueprint"] = {name: value for name, value in state["blueprint"].items() if name != "top_levels"}
-        state["directions"] = {}
+        state |= {"directions": {}, "n_subjects": 0}
         if state["uncertainty"] is not None:
             labels = [name for name in state["traces"] if name not in ("iteration", "log_likelihood")]
             state["uncertainty"] = dict(zip(labels, state["uncertainty"], strict=True))

@@ -12,6 +12,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.base import interval_probabilities
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.prediction.doubt import SMALL_FOR_RISKS, widened
 from leaspy_lib.models.prediction.posteriors import Posteriors
 from leaspy_lib.models.result import Result
 from leaspy_lib.models.settings import refuse_unknown
@@ -34,12 +35,19 @@ class Predictor:
     ) -> tuple[np.ndarray, np.ndarray]:
         blueprint, levels = self.result.blueprint, _honoured(probabilities)
         subjects, ages = positions_in(self.data.ids, table), table["TIME"].to_numpy()
-        both, chance = self._posteriors(self.data).forecast(subjects, ages, [*levels, *(1 - levels)], noisy)
+        chances, in_levels = [], np.isin(blueprint.engine_names, list(blueprint.top_levels))
+
+        def forecast(result: Result, wanted: list[float]) -> np.ndarray:
+            found, chance = _posteriors(result, self.data, self.device).forecast(subjects, ages, wanted, noisy)
+            chances.append(chance)
+            return found
+
+        both = widened(forecast, self.result, [*levels, *(1 - levels)], kept=noisy & in_levels[:, None])
         values, falls = (
             blueprint.own_units(both, blueprint.confined),
             np.array([each.falls for each in blueprint.outcomes.values()]),
         )
-        return np.where(falls[:, None], values[..., len(levels) :], values[..., : len(levels)]), chance
+        return np.where(falls[:, None], values[..., len(levels) :], values[..., : len(levels)]), chances[0]
 
     @torch.inference_mode()
     def ages_at(self, outcome: str, value: float, level: float) -> pd.DataFrame:
@@ -49,10 +57,13 @@ class Predictor:
             raise InputError("value must be one number, in the outcome's own units.")
         with np.errstate(all="ignore"):
             scaled = float(blueprint.outcomes[outcome].scale(value))
-        ages = self._posteriors(self.data).crossing_ages(
-            outcome, scaled, _honoured(interval_probabilities(level)).tolist()
-        )
-        if ages is None:
+
+        def crossings(result: Result, wanted: list[float]) -> np.ndarray:
+            ages = _posteriors(result, self.data, self.device).crossing_ages(outcome, scaled, wanted)
+            return np.full((self.data.n_subjects, len(wanted)), np.nan) if ages is None else ages
+
+        ages = widened(crossings, self.result, _honoured(interval_probabilities(level)).tolist())
+        if np.isnan(ages).all():
             has_levels = outcome in blueprint.top_levels
             wanted = (
                 "one of its levels other than the best" if has_levels else "strictly between its best and its worst"
@@ -64,10 +75,13 @@ class Predictor:
     def disease_ages(self, level: float) -> pd.DataFrame:
         if not self.result.blueprint.curve:
             raise InputError("This model has no disease clock, so it gives no disease age. Fit a model with a curve.")
-        parameters = self.result.parameters
-        latent = self._posteriors(self.data).latent_times(_honoured(interval_probabilities(level)).tolist())
-        reference = np.average(parameters["tau_mean"], weights=parameters.get("probs"))
-        return pd.DataFrame(reference + latent, self.data.ids, ["disease_age", "lower", "upper"])
+
+        def stages(result: Result, wanted: list[float]) -> np.ndarray:
+            reference = np.average(result.parameters["tau_mean"], weights=result.parameters.get("probs"))
+            return reference + _posteriors(result, self.data, self.device).latent_times(wanted)
+
+        ages = widened(stages, self.result, _honoured(interval_probabilities(level)).tolist())
+        return pd.DataFrame(ages, self.data.ids, ["disease_age", "lower", "upper"])
 
     @torch.inference_mode()
     def incidences(self, table: pd.DataFrame, level: float | None) -> pd.DataFrame:
@@ -79,19 +93,30 @@ class Predictor:
             data = data.keep_visits(data.times < onset[data.subject_of_visit], hindsight=True)
             subjects = locate(data.ids, table["ID"])
         risks, known = np.full((len(table), len(names), 1 + len(ends)), np.nan), subjects >= 0
+
+        def of(result: Result, wanted: list[float]) -> np.ndarray:
+            return _posteriors(result, data, self.device).risks(
+                subjects[known], table["TIME"].to_numpy()[known], wanted
+            )
+
         if known.any():
-            risks[known] = self._posteriors(data).risks(subjects[known], table["TIME"].to_numpy()[known], ends)
+            risks[known, :, :1] = of(self.result, [])
+        if known.any() and ends:
+            risks[known, :, 1:] = widened(lambda *each: of(*each)[..., 1:], self.result, ends, SMALL_FOR_RISKS).clip(
+                0, 1
+            )
         columns = [name + suffix for name in names for suffix in ("", "_lower", "_upper")[: 1 + len(ends)]]
         return pd.DataFrame(risks.reshape(len(table), len(columns)), pd.MultiIndex.from_frame(table), columns)
 
-    def _posteriors(self, data: Data) -> Posteriors:
-        """Subjects are event-free until the last visit or a later censoring, unless the event came by then."""
-        cohort = self.result.blueprint.cohort(data)
-        had_event = (cohort.cause > 0) & (cohort.exit <= cohort.last_times)
-        exit = np.where((cohort.cause > 0) & ~had_event, cohort.last_times, cohort.exit)
-        free_until = np.where(had_event, cohort.free_until, exit)
-        cohort = replace(cohort, exit=exit, free_until=free_until, cause=cohort.cause * had_event)
-        return Posteriors(self.result.blueprint, self.result.density(self.device), cohort)
+
+def _posteriors(result: Result, data: Data, device: torch.device) -> Posteriors:
+    """Subjects are event-free until the last visit or a later censoring, unless the event came by then."""
+    cohort = result.blueprint.cohort(data)
+    had_event = (cohort.cause > 0) & (cohort.exit <= cohort.last_times)
+    exit = np.where((cohort.cause > 0) & ~had_event, cohort.last_times, cohort.exit)
+    free_until = np.where(had_event, cohort.free_until, exit)
+    cohort = replace(cohort, exit=exit, free_until=free_until, cause=cohort.cause * had_event)
+    return Posteriors(result.blueprint, result.density(device), cohort)
 
 
 def incidence_columns(blueprint: Blueprint) -> list[str]:

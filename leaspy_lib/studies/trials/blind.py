@@ -12,7 +12,7 @@ from leaspy_lib.models import AutoModel, LogisticModel, Model, ProgressionModel,
 from leaspy_lib.models.covariates import FIRST_AGE, targets_by_name
 from leaspy_lib.models.planning import plan
 from leaspy_lib.models.result import Result
-from leaspy_lib.models.training import FEW_EVENTS
+from leaspy_lib.models.verdict import FEW_EVENTS
 
 MOST_KNOTS, MOSTLY = 7, 0.8
 ABOUT_TREATMENT = ("treatment", "control", "pooled")
