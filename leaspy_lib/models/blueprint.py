@@ -10,7 +10,7 @@ import pandas as pd
 from leaspy_lib.data import Data, Outcome
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.assembly import assemble
-from leaspy_lib.models.covariates import FIRST_AGE, Covariate, encoded
+from leaspy_lib.models.covariates import DERIVED, FIRST_AGE, Covariate, encoded
 from leaspy_lib.models.scales import Scales
 from leaspy_lib.models.settings import ModelSettings
 from leaspy_lib.parts.cohort import ScaledCohort
@@ -133,7 +133,7 @@ class Blueprint:
 
     @property
     def covariate_columns(self) -> list[str]:
-        return [covariate.name for covariate in self.covariates if covariate.name != FIRST_AGE]
+        return [covariate.name for covariate in self.covariates if covariate.name not in DERIVED]
 
     def acts_on(self, target: str) -> np.ndarray:
         return np.array([target in each.targets for each in self.covariates for _ in each.terms], dtype=bool)

@@ -10,6 +10,8 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.models.settings import ModelSettings, refuse_unknown
 
 FIRST_AGE = "age_at_first_visit"
+EVERYONE = "everyone"  # as the treatment: there are no arms, and subjects differ in its start
+DERIVED = (FIRST_AGE, EVERYONE)  # covariates that need no column
 MOST_CATEGORIES, SMALLEST_SPREAD = 30, 0.005
 
 
@@ -28,6 +30,7 @@ class Covariate:
     centre: float = 0.0
     mean: float = 0.0
     std: float = 1.0
+    like_an_arm: bool = False
 
     def __post_init__(self) -> None:
         numbers, texts = np.array([self.centre, self.mean, self.std, *self.shares], float), [self.name, *self.levels]
@@ -118,6 +121,7 @@ def targets_by_name(
 
 def encoded(covariates: Sequence[Covariate], columns: Mapping[str, pd.Series], count: int) -> np.ndarray:
     """(count, terms). A covariate that is not among the columns is at its reference."""
+    columns = {EVERYONE: pd.Series(np.ones(count)), **columns}
     blocks = (
         each.encode(columns[each.name]) if each.name in columns else np.zeros((count, len(each.terms)))
         for each in covariates

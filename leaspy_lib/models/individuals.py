@@ -15,7 +15,7 @@ from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.inference.posterior import Sample, even_sample, find_modes, memberships
 from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.models.blueprint import Blueprint
-from leaspy_lib.models.covariates import FIRST_AGE
+from leaspy_lib.models.covariates import DERIVED
 from leaspy_lib.models.result import Result
 from leaspy_lib.parts.blocks import Block, pack, subjects_of
 from leaspy_lib.parts.chain import Measurements
@@ -111,7 +111,7 @@ def effects_table(result: Result, data: Data, individuals: Individuals) -> pd.Da
     if direct or blueprint.trend != "none" or SLOPE in blueprint.deviations or blueprint.association:
         columns[FIRST_VISIT] = data.first_times
     if data.covariates is not None:
-        columns |= {name: data.covariates[name].to_numpy() for name in direct if name != FIRST_AGE}
+        columns |= {name: data.covariates[name].to_numpy() for name in direct if name not in DERIVED}
     if blueprint.acts_on("treatment").any() and data.treatment_starts is not None:
         columns["treatment_start"] = data.treatment_starts
     return pd.DataFrame(columns, index=data.ids)

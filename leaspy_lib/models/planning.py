@@ -10,8 +10,9 @@ import pandas as pd
 from leaspy_lib.data import Data, Outcome, check_fittable
 from leaspy_lib.data.checks import SAMPLED_SUBJECTS, trend
 from leaspy_lib.errors import InputError
+from leaspy_lib.models.arms import like_an_arm
 from leaspy_lib.models.blueprint import Blueprint
-from leaspy_lib.models.covariates import FIRST_AGE, Covariate, targets_by_name
+from leaspy_lib.models.covariates import DERIVED, EVERYONE, FIRST_AGE, Covariate, targets_by_name
 from leaspy_lib.models.scales import Scales
 from leaspy_lib.models.settings import COVARIATE_TARGETS, LATENT, ModelSettings, refuse_unknown
 from leaspy_lib.parts.cohort import ScaledCohort
@@ -30,8 +31,13 @@ def plan(
     n_events = _count_events(settings.nb_events, data)
     changing = [] if data.visit_covariates is None else list(data.visit_covariates.columns)
     targets = targets_by_name(settings, curve is not None, n_events > 0, changing)
+    for name, acts_on in targets.items():
+        if "xi" in acts_on and not {"tau", "level"} & {*acts_on}:  # or a difference in level would pass for speed
+            targets[name] = sorted([*acts_on, "tau"])
+    if EVERYONE in targets and data.treatment_starts is None:
+        raise InputError("A treatment for everyone needs its start: give the reader `treatment_start`.")
     by_visit = [name for name, acts_on in targets.items() if "visit" in acts_on]
-    by_subject = [name for name in targets if name not in (FIRST_AGE, *by_visit)]
+    by_subject = [name for name in targets if name not in (*DERIVED, *by_visit)]
     laws = laws_by_outcome(settings, [name for name in data.outcomes if name not in targets])
     data = data.select({name: data.outcomes[name] for name in laws}, by_subject, by_visit)
     ranges = zip(data.outcomes.items(), *data.extremes, strict=True)
@@ -43,7 +49,8 @@ def plan(
     if not free_ends:
         _require_progression(data)
 
-    covariates = _describe(targets, data, settings, reference)
+    described = _describe(targets, data, settings, reference)
+    covariates = [replace(each, like_an_arm=like_an_arm(each, data)) for each in described]
     inside = (data.extremes[0] >= 0) & (data.extremes[1] <= 1) & (curve is None or curve.bounded)
     blueprint = Blueprint(
         curve,
@@ -247,7 +254,7 @@ def _describe(
     targets: dict[str, list[str]], data: Data, settings: ModelSettings, reference: Blueprint | None
 ) -> list[Covariate]:
     frames = (frame for frame in (data.covariates, data.visit_covariates) if frame is not None)
-    columns = {FIRST_AGE: pd.Series(data.first_times)} | {
+    columns = {FIRST_AGE: pd.Series(data.first_times), EVERYONE: pd.Series([1.0])} | {
         name: column for frame in frames for name, column in frame.items()
     }
     known = {each.name: each for each in (reference.covariates + reference.visit_covariates if reference else ())}

@@ -255,14 +255,22 @@ class ProgressionModel(Model):
         given = Given(self.blueprint, self.result.density(self.device), as_table(times), effects)
         return pd.DataFrame(given.incidence(event_free_at), pd.MultiIndex.from_frame(given.table), names)
 
-    def forecast(self, data: Data, times: Times, level: float = 0.95, interval: str = "measurement") -> pd.DataFrame:
+    def forecast(
+        self,
+        data: Data,
+        times: Times,
+        level: float = 0.95,
+        interval: str = "measurement",
+        treatment: str | bool | None = None,
+    ) -> pd.DataFrame:
         """The posterior median and central interval of a future `measurement`, or of the `trajectory` under it.
 
         Under a terminal event they are given that it has not happened by then, which has the chance `event_free`.
+        `treatment` supposes that everyone is in that arm, or is treated (True) or not (False).
         """
         refuse_unknown([interval], ("measurement", "trajectory"), "interval")
         table = as_table(times)
-        quantiles, chance = self._predictor(data).quantiles(
+        quantiles, chance = replace(self._predictor(data), treatment=treatment).quantiles(
             table, interval_probabilities(level), interval == "measurement"
         )
         forecast = self._forecast_table(self.marked(data, table), quantiles)

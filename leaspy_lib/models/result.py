@@ -95,6 +95,9 @@ class Result:
         table[COLUMNS] = np.nan if uncertainty is None else uncertainty.table.loc[table.index].to_numpy()
         if (lacking := table["std_error"].isna()).any():
             table["note"] = np.where(lacking, "not fitted here" if uncertainty is None else "not identified", "")
+        arms = tuple(f"[{term}]" for each in self.blueprint.covariates if each.like_an_arm for term in each.terms)
+        if (misleading := table.index.str.endswith(arms) & ~lacking).any():
+            table["note"] = np.where(misleading, "not a treatment effect", table.get("note", ""))
         return table
 
     def to_json(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Rows of (subject, time) stand where the parts expect draws, and the draws stand last, where they can be sorted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,8 @@ class Outlook:
     """The posterior `z` (1, D, M, n) with its `weights` (M, n) is given no event until `since` (1, 1, n).
 
     `asked` (2, n) holds the earliest and latest time that each subject will be asked about. With `paths`, each draw
-    gets imagined visits that far, for a hazard that follows the measurements.
+    gets imagined visits that far, for a hazard that follows the measurements. Answers are for the subjects as they
+    are `supposed` to be, given what was seen of them as they are.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Outlook:
         since: Tensor,
         asked: Tensor,
         paths: "Paths | None",
+        supposed: Callable[[Panel], Panel] | None = None,
     ) -> None:
         self.density, self.panel, self.since = density, panel, since
         self._values = [
@@ -74,6 +76,7 @@ class Outlook:
                 )
             self._earlier.append(earlier)
             self._later.append(later)
+        self.panel = supposed(panel) if supposed else panel
         self._path: list[Tensor] = []
         if paths:
             z, weights = (each.expand(*each.shape[:-2], paths.draws, -1) for each in (z, weights))

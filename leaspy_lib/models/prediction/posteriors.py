@@ -12,7 +12,7 @@ from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.prediction import quantiles
 from leaspy_lib.models.prediction.outlook import Outlook, Paths, Rows, Signal
-from leaspy_lib.parts.blocks import Block, pack
+from leaspy_lib.parts.blocks import Block, Panel, pack
 from leaspy_lib.parts.clock import latent_time, time_of
 from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.joint_density import JointDensity
@@ -34,6 +34,7 @@ class Posteriors:
     density: JointDensity
     cohort: ScaledCohort
     draws: int = POSTERIOR_DRAWS
+    supposed: Callable[[Panel], Panel] | None = None
 
     def forecast(
         self, subjects: np.ndarray, ages: np.ndarray, probabilities: Sequence[float], noisy: bool
@@ -145,7 +146,14 @@ class Posteriors:
                     - panel.when.subjects.anchor
                 )
                 outlook = Outlook(
-                    density, panel, z[..., panel.subjects], weights[0, :, panel.subjects], since[None], asked, paths
+                    density,
+                    panel,
+                    z[..., panel.subjects],
+                    weights[0, :, panel.subjects],
+                    since[None],
+                    asked,
+                    paths,
+                    self.supposed,
                 )
                 counts = last - first
                 owners = np.repeat(np.arange(len(counts)), counts)

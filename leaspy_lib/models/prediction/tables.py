@@ -10,6 +10,7 @@ import torch
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
+from leaspy_lib.models.arms import supposing
 from leaspy_lib.models.base import interval_probabilities
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.prediction.doubt import SMALL_FOR_RISKS, widened
@@ -28,6 +29,7 @@ class Predictor:
     result: Result
     data: Data
     device: torch.device
+    treatment: str | bool | None = None  # instead of each subject's own
 
     @torch.inference_mode()
     def quantiles(
@@ -38,7 +40,9 @@ class Predictor:
         chances, in_levels = [], np.isin(blueprint.engine_names, list(blueprint.top_levels))
 
         def forecast(result: Result, wanted: list[float]) -> np.ndarray:
-            found, chance = _posteriors(result, self.data, self.device).forecast(subjects, ages, wanted, noisy)
+            found, chance = _posteriors(result, self.data, self.device, self.treatment).forecast(
+                subjects, ages, wanted, noisy
+            )
             chances.append(chance)
             return found
 
@@ -109,14 +113,15 @@ class Predictor:
         return pd.DataFrame(risks.reshape(len(table), len(columns)), pd.MultiIndex.from_frame(table), columns)
 
 
-def _posteriors(result: Result, data: Data, device: torch.device) -> Posteriors:
+def _posteriors(result: Result, data: Data, device: torch.device, treatment: str | bool | None = None) -> Posteriors:
     """Subjects are event-free until the last visit or a later censoring, unless the event came by then."""
     cohort = result.blueprint.cohort(data)
     had_event = (cohort.cause > 0) & (cohort.exit <= cohort.last_times)
     exit = np.where((cohort.cause > 0) & ~had_event, cohort.last_times, cohort.exit)
     free_until = np.where(had_event, cohort.free_until, exit)
     cohort = replace(cohort, exit=exit, free_until=free_until, cause=cohort.cause * had_event)
-    return Posteriors(result.blueprint, result.density(device), cohort)
+    supposed = None if treatment is None else supposing(result.blueprint, treatment)
+    return Posteriors(result.blueprint, result.density(device), cohort, supposed=supposed)
 
 
 def incidence_columns(blueprint: Blueprint) -> list[str]:

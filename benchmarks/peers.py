@@ -1,0 +1,94 @@
+"""Our fits beside nlme's, and beside those of an earlier release, in processor seconds on one thread.
+
+LEASPY_SHARED=folder python -m benchmarks.peers [part ...] [--release folder]
+`nlme` needs Rscript with that package, and `release` a checkout of the release to compare with.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from statistics import median
+
+from benchmarks.common import Rows, clean, main, shared, timed
+from leaspy_lib.models import AutoModel, LogisticModel, TrendModel
+
+R_FITS = {
+    "putamen": """nlme(y ~ plogis(exp(la) * (TIME - tau) + b), d, fixed = la + tau + b ~ 1, groups = ~ID,
+        random = pdDiag(la + tau ~ 1), start = c(-2, mean(d$TIME), 0), method = "ML")""",
+    "prothro": 'lme(y ~ TIME, d, ~ 1 | ID, corExp(form = ~ TIME | ID, nugget = TRUE), method = "ML")',
+    "armd": 'lme(y ~ TIME, d, ~ 1 | ID, corExp(form = ~ TIME | ID, nugget = TRUE), method = "ML")',
+}
+R_PROGRAM = """library(nlme); d <- na.omit(read.csv(commandArgs(TRUE)[1])); names(d)[3] <- "y"
+cat(median(replicate(5, system.time(summary({fit}))[1])))"""
+IN_A_TREE = """
+import json, sys, time, torch
+from benchmarks.truths import truth
+torch.set_num_threads(1)
+true, size, times = truth(sys.argv[1]), int(sys.argv[2]), []
+data = true.simulate(size, seed=1).data
+for seed in range(2 if size > 5000 else 12):
+    began = time.process_time()
+    model = true.clone().fit(data, seed=seed)
+    fitted = time.process_time()
+    model.summary()
+    times.append([fitted - began, time.process_time() - began, model.fit_metrics["log_likelihood"]])
+print(json.dumps(torch.tensor(times[1:], dtype=torch.float64).mean(0).tolist()))
+"""
+
+
+def nlme(options: Namespace) -> Rows:
+    """A fit with its standard errors: the median of five."""
+    for name, fit in R_FITS.items():
+        model = LogisticModel() if name == "putamen" else TrendModel(deviations=["level", "serial"])
+        command = ["Rscript", "-e", R_PROGRAM.format(fit=fit), str(shared("cohorts", "clean", f"{name}.csv"))]
+        theirs, data = float(subprocess.run(command, capture_output=True, check=True).stdout), clean(name)
+        ours = median(timed(lambda seed: model.fit(data, seed=seed).summary(), seed)[1] for seed in range(5))  # noqa: B023
+        yield {"cohort": name, "ours": ours, "nlme": theirs, "ratio": theirs / ours} | {
+            "log-likelihood": model.fit_metrics["log_likelihood"]
+        }
+
+
+def parts(options: Namespace) -> Rows:
+    """A fit to paquid, in fits of the plain logistic model."""
+    data, every = clean("paquid"), ["level", "slope", "serial"]
+    models = {
+        "plain": LogisticModel(),
+        "learned ends": LogisticModel(ends="learned"),
+        "correlated": LogisticModel(correlated=True),
+        "transform": LogisticModel(transform="learned"),
+        "deviations": LogisticModel(deviations=every),
+        "everything": LogisticModel(
+            deviations=every, trend="linear", ends="learned", transform="learned", correlated=True
+        ),
+        "TrendModel": TrendModel(),
+        "AutoModel": AutoModel(),
+    }
+    seconds = {name: median(timed(each.fit, data, seed=seed)[1] for seed in range(3)) for name, each in models.items()}
+    for name, each in seconds.items():
+        yield {
+            "model": name,
+            "seconds": each,
+            "plain fits": each / seconds["plain"],
+            "converged": models[name].converged,
+        }
+
+
+def release(options: Namespace) -> Rows:
+    """Our time over the release's, on simulated cohorts."""
+    for size in options.subjects:
+        for kind in options.kinds:
+            ours, theirs = (_in_tree(folder, kind, size) for folder in (".", options.release))
+            row = {"model": kind, "subjects": size, "fit": ours[0] / theirs[0], "with errors": ours[1] / theirs[1]}
+            yield row | {"gain in log-likelihood": ours[2] - theirs[2]}
+
+
+def _in_tree(folder: str, kind: str, size: int) -> list[float]:
+    command, environment = [sys.executable, "-c", IN_A_TREE, kind, str(size)], os.environ | {"PYTHONPATH": "."}
+    return json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True).stdout)
+
+
+if __name__ == "__main__":
+    kinds = ["logistic", "linear", "student", "covariates", "joint", "mixture"]
+    main(__doc__, [nlme, parts, release], release="../release", subjects=[300], kinds=kinds)
