@@ -2,7 +2,7 @@ defaults:
   - _job
   - _self_
   - data: cognition
-  - model: logistic
+  - model: auto
   - algorithm: mcmc_saem
   - evaluation: cross_validation
   - simulation: cohort

@@ -8,7 +8,7 @@ import pandas as pd
 
 from leaspy_lib.data import Data
 from leaspy_lib.data.names import matches
-from leaspy_lib.models import Model, ProgressionModel
+from leaspy_lib.models import AutoModel, Model, ProgressionModel
 
 from ..config.schema import Config
 from .record import FEWEST_IN_CATEGORY, RISK_SCORE, Record, digest
@@ -29,6 +29,8 @@ def gather(analysis: Analysis, data: Data, config: Config, key: str) -> Results:
     aggregates = {f"evaluation_{name}": each for name, each in evaluation.tables().items()} if evaluation else {}
     if isinstance(model, ProgressionModel):
         aggregates |= {"parameters": model.summary().rename_axis("parameter"), "traces": model.traces}
+    if isinstance(model, AutoModel):
+        aggregates["candidates"] = model.candidates
     individuals = (analysis.personalize.value or {}) | (analysis.simulate.value or {})
     return Results(_record(analysis, data, config, key), model, aggregates, individuals, analysis.report.value)
 

@@ -68,7 +68,7 @@ def test_given_settings_win_and_problems_are_listed(visits, tmp_path):
         frame.assign(t=baseline + visit), tmp_path, time_column="t", outcomes={"ADAS": {"best": 70, "worst": 0}}
     )
     assert list(found.data.outcomes) == ["ADAS"]
-    assert "rises with time" in found.problems[0]
+    assert "rises with time" in found.notes[-1] and not found.problems
 
 
 def test_a_table_that_cannot_be_read_is_still_described(visits, tmp_path):

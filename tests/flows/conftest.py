@@ -84,7 +84,7 @@ class Site:
     """One user's home and working folder."""
 
     wait_for = staticmethod(wait_for)
-    QUICK = "report=false evaluation.folds=2"
+    QUICK = "model=logistic report=false evaluation.folds=2"
 
     def __init__(self, root):
         self.root, self.home, self.work = root, root / "hôme 100%", root / "work"

@@ -44,7 +44,7 @@ def test_a_setting_that_the_library_gains_needs_no_other_mention(monkeypatch):
     plan = Sweep.model_validate_json(Sweep.of(members[::-1]).model_dump_json())
     config = plan.base.changed(plan.changes[1])
     assert (config.data.layout()["site"], config.data.layout()["outcomes"][2]["new"]) == ("007", 1)
-    assert config.model.given() == {"kind": "logistic", "parts": ["a"]}
+    assert config.model.given() == {"kind": "auto", "parts": ["a"]}
 
 
 @pytest.mark.parametrize("text", ["007", "1e3", "NO", "Données (2024)/l'étude, v2.csv", "a b [c] {d}=e"])

@@ -47,7 +47,7 @@ def run(site, visits):
     with socket.socket() as unanswered:  # a proxy that must not be used
         unanswered.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
-        return site.run("run data=cohort.yaml seed=0 name=study output=results", HTTP_PROXY=proxy, http_proxy=proxy)
+        return site.run("run data=cohort.yaml model=logistic seed=0 name=study output=results", HTTP_PROXY=proxy, http_proxy=proxy)
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ class Inspection:
     settings: dict[str, Any]  # for `Data.read`: those given, and guesses for the rest
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # role, kind, missing, lowest, highest, change
     notes: list[str] = field(default_factory=list)  # guesses to check
-    problems: list[str] = field(default_factory=list)  # what stands in the way of a logistic fit
+    problems: list[str] = field(default_factory=list)  # what stands in the way of a fit
     data: Data | None = None  # the cohort, if it can be read with `settings`
 
     def __str__(self) -> str:
@@ -63,7 +63,8 @@ def inspect_file(path: str | os.PathLike[str], **settings: Any) -> Inspection:
         guesses.complete()
         found.columns = _tabulated(guesses)
         found.data = Data.read(path, **found.settings)
-        found.problems = fitting_problems(found.data, bounded=True)
+        found.problems = fitting_problems(found.data, bounded=True, worsening=False)
+        found.notes += [doubt for doubt in fitting_problems(found.data, bounded=True) if doubt not in found.problems]
     except DataError as error:
         found.problems = error.problems
     return found
