@@ -56,6 +56,7 @@ class Predictor:
         if isinstance(self.model, ProgressionModel):
             risks = [f"risks of event {cause + 1}" for cause in range(self.model.n_events)]
             answers += ["individual parameters", *risks, *["clusters"] * (self.model.n_clusters > 1)]
+            answers += ["disease ages"] * ("stage" in self.table_names)
         return answers
 
     def shortfall(self, other: Self) -> str | None:
@@ -72,7 +73,8 @@ class Predictor:
     def table_names(self) -> list[str]:
         if not isinstance(self.model, ProgressionModel):
             return ["forecast"]
-        return ["forecast", "individual_parameters", *["risks"][: self.model.n_events]]
+        optional = {"stage": self.model.blueprint.curve, "risks": self.model.n_events}
+        return ["forecast", "individual_parameters", *(name for name, applies in optional.items() if applies)]
 
     def read(self, source: Path | pd.DataFrame, **given: Any) -> Data:
         """New visits, in the columns that the model was trained from or in plain ID and TIME."""
@@ -111,6 +113,8 @@ class Predictor:
             table = self.model.forecast(data, times, level)
         elif name == "risks":
             table = self.model.cumulative_incidence(data, times, level).reset_index()
+        elif name == "stage":
+            return self.model.stage(data, level).reset_index()
         else:
             return self.model.personalize(data).reset_index()
         if (timeline := self._timeline(data)).shown_per_time != 1:

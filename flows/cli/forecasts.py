@@ -1,5 +1,6 @@
 """`predict`: what a model expects of new patients."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -12,11 +13,13 @@ from . import horizons
 from .arguments import MODEL, Commands, command, with_settings
 
 # By which a file is known for an earlier answer, and may be replaced.
-TELLING_COLUMNS = {
+TELLING_COLUMNS: dict[str, list[str | re.Pattern[str]]] = {
     "forecast": ["outcome", "estimate", "lower", "upper"],
-    "individual_parameters": ["tau", "xi"],
+    "individual_parameters": [re.compile("xi|first_visit|level_.+")],  # with a clock, a trend, or levels alone
+    "stage": ["disease_age", "lower", "upper"],
     "risks": ["survival", "cif_1"],
 }
+TELLING_HEAD = "<title>Forecasts by leaspy-flow</title>"
 
 
 def declare(commands: Commands) -> None:
@@ -25,6 +28,13 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--horizon", type=horizons.horizons, help=horizons.HELP)
     parser.add_argument("--level", type=float, default=0.95, help="of the intervals (0.95)")
     parser.add_argument("--output", type=Path, help="a CSV file for the forecast; other tables go beside it")
+    parser.add_argument(
+        "--report",
+        nargs="?",
+        const="",
+        metavar="HTML",
+        help="also write a page about each patient; by default beside the output, or forecast.html",
+    )
 
 
 def predict(arguments: Namespace) -> None:
@@ -39,9 +49,16 @@ def predict(arguments: Namespace) -> None:
     inputs = [arguments.file.expanduser(), *given.data.files]
     for name, path in paths.items():
         outputs.check_table(path, TELLING_COLUMNS[name], inputs)
+    if page := _page(arguments.report, output):
+        outputs.check_page(page, TELLING_HEAD, inputs)
     data = predictor.read(arguments.file, **given.data.given())
     durations = predictor.durations(data, arguments.horizon)
     tables = {name: predictor.table(name, data, durations, arguments.level) for name in predictor.table_names}
+    if page:
+        from leaspy_lib.report import write_patient_report
+
+        write_patient_report(page, predictor.model, data, durations, arguments.level)
+        terminal.line("Wrote", page)
     for name, table in tables.items():
         if output is None:
             terminal.say(f"\n{name}")
@@ -56,6 +73,15 @@ def predict(arguments: Namespace) -> None:
         terminal.line("Note", f"Rows marked `extrapolated` are beyond the follow-up that the model has seen, {seen}.")
     if not predictor.model.converged:
         terminal.line("Note", predictor.model.verdict)
+
+
+def _page(report: str | None, output: Path | None) -> Path | None:
+    if report is None:
+        return None
+    page = Path(report) if report else (output or Path("forecast")).with_suffix(".html")
+    if page.suffix.lower() != ".html":
+        raise InputError("--report takes a file that ends in .html.")
+    return page.expanduser()
 
 
 def _paths(output: Path, tables: list[str]) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -30,13 +31,29 @@ def about_subjects(results: Results) -> set[str]:
     return set(record.files) if record.revealing else {REPORT, *(f"{name}.csv" for name in results.individuals)}
 
 
-def check_table(path: Path, columns: Iterable[str], inputs: Iterable[str | Path] = ()) -> None:
+def check_table(path: Path, columns: Iterable[str | re.Pattern[str]], inputs: Iterable[str | Path] = ()) -> None:
     """Refuse to write a table over an input, or over a file that lacks the `columns` of an earlier one of its kind."""
-    if not path.exists() or not path.stat().st_size:
-        return
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        header = next(csv.reader([file.readline(100_000)]))
-    if _is_one_of(path, inputs) or not set(columns) <= set(header):
+    if opening := _opening(path):
+        header = next(csv.reader(opening.splitlines()[:1]))
+        found = (each in header if isinstance(each, str) else any(map(each.fullmatch, header)) for each in columns)
+        _check_earlier(path, all(found), inputs)
+
+
+def check_page(path: Path, mark: str, inputs: Iterable[str | Path] = ()) -> None:
+    """The same for a page, which is known by a `mark` in its head."""
+    if opening := _opening(path):
+        _check_earlier(path, mark in opening, inputs)
+
+
+def _opening(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(100_000)
+
+
+def _check_earlier(path: Path, is_earlier_result: bool, inputs: Iterable[str | Path]) -> None:
+    if not is_earlier_result or _is_one_of(path, inputs):
         raise InputError(f"This would overwrite {path}, which is not an earlier result. Move it, or write elsewhere.")
 
 

@@ -101,6 +101,7 @@ class Record(BaseModel):
     outcomes: dict[str, dict[str, Any]]
     converged: bool
     verdict: str
+    cautions: list[str] = []
     notes: list[str]
     metrics: dict[str, float]
     comparable: dict[str, str]  # by metric, the preferred one first: equal for the runs that it can rank
@@ -145,4 +146,5 @@ class Record(BaseModel):
         """Lines of text under their headings."""
         if for_storage and self.is_withheld:
             return figures(self.metrics)
-        return [("Verdict", self.verdict), *figures(self.metrics), *(("Note", note) for note in self.notes)]
+        cautions, notes = [("Caution", each) for each in self.cautions], [("Note", each) for each in self.notes]
+        return [("Verdict", self.verdict), *cautions, *figures(self.metrics), *notes]

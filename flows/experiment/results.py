@@ -8,7 +8,9 @@ import pandas as pd
 
 from leaspy_lib.data import Data
 from leaspy_lib.data.names import matches
+from leaspy_lib.evaluation.cautions import cautions
 from leaspy_lib.models import AutoModel, Model, ProgressionModel
+from leaspy_lib.models.course import Course
 
 from ..config.schema import Config
 from .record import FEWEST_IN_CATEGORY, RISK_SCORE, Record, digest
@@ -29,10 +31,15 @@ def gather(analysis: Analysis, data: Data, config: Config, key: str) -> Results:
     aggregates = {f"evaluation_{name}": each for name, each in evaluation.tables().items()} if evaluation else {}
     if isinstance(model, ProgressionModel):
         aggregates |= {"parameters": model.summary().rename_axis("parameter"), "traces": model.traces}
+        aggregates |= _clinical(model.course())
     if isinstance(model, AutoModel):
         aggregates["candidates"] = model.candidates
     individuals = (analysis.personalize.value or {}) | (analysis.simulate.value or {})
     return Results(_record(analysis, data, config, key), model, aggregates, individuals, analysis.report.value)
+
+
+def _clinical(course: Course) -> Tables:
+    return {"course": course.table()} | ({"covariate_effects": course.effects()} if course.contrasts else {})
 
 
 def _record(analysis: Analysis, data: Data, config: Config, key: str) -> Record:
@@ -63,6 +70,7 @@ def _record(analysis: Analysis, data: Data, config: Config, key: str) -> Record:
         outcomes=outcomes,
         converged=model.converged,
         verdict=model.verdict,
+        cautions=cautions(model, evaluation),
         notes=[*notes, *(evaluation.notes if evaluation else [])],
         metrics=metrics,
         comparable={name: group for name, group in comparable.items() if name in metrics},

@@ -16,6 +16,7 @@ from leaspy_lib.estimation.inference.likelihood import marginal_likelihood
 from leaspy_lib.models import individuals
 from leaspy_lib.models.base import Model, interval_probabilities
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.course import Course
 from leaspy_lib.models.design import VisitDesign, schedule
 from leaspy_lib.models.io import leaspy_export
 from leaspy_lib.models.parameters import checked
@@ -198,6 +199,12 @@ class ProgressionModel(Model):
 
     def meanings(self) -> pd.Series:
         return descriptions(self.blueprint)["meaning"]
+
+    def course(
+        self, covariates: Mapping[str, Any] | None = None, first_visit: float | None = None, cluster: int | None = None
+    ) -> Course:
+        """The typical subject's course, whose `table` and `effects` give the fit in clinical terms."""
+        return Course(self, covariates or {}, first_visit, cluster)
 
     def log_likelihood(self, data: Data) -> float:
         """The marginal log-likelihood of the values on the model's scale, and of the events."""

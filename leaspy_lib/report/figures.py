@@ -76,9 +76,9 @@ def title(ax: Axes, text: str) -> None:
     ax.set_title(text, fontsize=9.5, y=1)
 
 
-def legend(ax: Axes, **options: Any) -> Axes:
-    """A legend in the first panel of a figure only."""
-    if ax is ax.figure.axes[0]:
+def legend(ax: Axes, everywhere: bool = False, **options: Any) -> Axes:
+    """By default in the first panel of a figure only."""
+    if everywhere or ax is ax.figure.axes[0]:
         ax.legend(**{"fontsize": 7.5, "framealpha": 0.6, "edgecolor": "none", "labelspacing": 0.3} | options)
     return ax
 

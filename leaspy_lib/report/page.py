@@ -11,22 +11,19 @@ from jinja2 import Environment, StrictUndefined
 from leaspy_lib.data import Data
 from leaspy_lib.data.problems import count
 from leaspy_lib.evaluation import Evaluation
+from leaspy_lib.evaluation.cautions import RIVALS, cautions
 from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.evaluation.forecast_scores import MODEL
 from leaspy_lib.files import replacing
-from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models import AutoModel, ProgressionModel
 from leaspy_lib.models.base import Model
-from leaspy_lib.report import sections
+from leaspy_lib.models.course import Crossings
+from leaspy_lib.report import findings, sections
 from leaspy_lib.report.sections import MAX_OUTCOMES, Item, Picture
 from leaspy_lib.report.tables import window
 from leaspy_lib.report.wording import timeline_of
 
 MAX_SUBJECTS = 2000  # in the figures of the fit
-RIVALS = {
-    "last_value": "carrying the last value forward",
-    "lme": "a linear mixed model",
-    "boosting": "gradient boosting",
-}
 
 
 def write_report(
@@ -35,8 +32,12 @@ def write_report(
     data: Data,
     evaluation: Evaluation | None = None,
     title: str = "Disease progression model",
+    crossings: Crossings | None = None,
 ) -> dict[str, bytes]:
-    """Write the report of `model`, fitted to `data`. Returns the aggregate figures, as PNGs by name."""
+    """Write the report of `model`, fitted to `data`. Returns the aggregate figures, as PNGs by name.
+
+    Its first table says when the typical subject reaches `crossings`: by default a round value of each outcome.
+    """
     data = model.prepared(data)
     data = replace(data, timeline=timeline_of(data, model), event_names=model.event_names | data.event_names)
     notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
@@ -45,13 +46,28 @@ def write_report(
         notes.append(f"Figures of the fit, and shrinkage, use {MAX_SUBJECTS:,} subjects chosen by a hash of their IDs.")
     if len(model.outcomes) > MAX_OUTCOMES:
         notes.append(f"Figures with a panel for each outcome show the first {MAX_OUTCOMES}; tables have them all.")
-    content = {heading: items for heading, section in _sections(model, data, evaluation) if (items := list(section))}
+    parts = _sections(model, data, evaluation, crossings)
+    content = {heading: items for heading, section in parts if (items := list(section))}
+    verdict = list(_verdict(model, data, evaluation))
+    return write_page(path, title, model.converged, verdict, cautions(model, evaluation), notes, content)
 
+
+def write_page(
+    path: str | Path,
+    title: str,
+    converged: bool,
+    verdict: list[str],
+    warnings: list[str],
+    notes: list[str],
+    content: dict[str, list[Item]],
+) -> dict[str, bytes]:
+    """A banner, notes and sections, for the owner alone. Returns the aggregate figures, as PNGs by name."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda png: b64encode(png).decode()
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
-    verdict = list(_verdict(model, data, evaluation))
-    page = template.render(title=title, converged=model.converged, verdict=verdict, notes=notes, sections=content)
+    page = template.render(
+        title=title, converged=converged, verdict=verdict, cautions=warnings, notes=notes, sections=content
+    )
     with replacing(Path(path)) as temporary:
         temporary.write_text(page, encoding="utf-8")
     return {
@@ -59,9 +75,15 @@ def write_report(
     }
 
 
-def _sections(model: Model, data: Data, evaluation: Evaluation | None) -> Iterator[tuple[str, Iterator[Item]]]:
+def _sections(
+    model: Model, data: Data, evaluation: Evaluation | None, crossings: Crossings | None
+) -> Iterator[tuple[str, Iterator[Item]]]:
     some = sample(data, MAX_SUBJECTS)
+    if isinstance(model, ProgressionModel):
+        yield "Results", findings.results(model, some, crossings)
     yield "Data", sections.cohort(data)
+    if isinstance(model, AutoModel):
+        yield "Choice of the model", sections.search(model)
     if isinstance(model, ProgressionModel):
         effects = model.personalize(some)
         yield "Average course", sections.course(model, some, effects)
@@ -87,10 +109,9 @@ def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterato
     else:
         comparisons = " and ".join(_against(evaluation, baseline) for baseline in evaluation.overall.index.drop(MODEL))
         coverage = evaluation.overall["coverage"][MODEL]
-        warning = ", so they are too narrow" if coverage < 0.9 else ""
         yield (
             f"On held-out subjects, its mean forecast error is {comparisons or 'set against no baseline'}. "
-            f"Its 95% intervals hold {coverage:.1%} of later measurements{warning}."
+            f"Its 95% intervals hold {coverage:.1%} of later measurements."
         )
     if evaluation and "auc" in (metrics := evaluation.metrics):
         yield (

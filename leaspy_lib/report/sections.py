@@ -11,8 +11,10 @@ from leaspy_lib.data import Data, Timeline
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.evaluation.landmarks import follow_up
-from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models import AutoModel, ProgressionModel
 from leaspy_lib.models.base import Model
+from leaspy_lib.models.covariates import FIRST_AGE
+from leaspy_lib.models.individuals import line_columns
 from leaspy_lib.report import plots, tables
 from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png
 from leaspy_lib.report.plots.cohort import SubjectForecast
@@ -22,7 +24,7 @@ from leaspy_lib.studies import predictive_check
 
 MAX_OUTCOMES = 30  # in figures; tables have them all
 MAX_ROWS = 60  # in figures with a row for each outcome
-MAX_SOURCES = 6
+MAX_SOURCES = MAX_EFFECTS = 6
 PIXELS_PER_INCH = 100
 
 
@@ -76,11 +78,17 @@ def convergence(model: ProgressionModel) -> Iterator[Item]:
 
 
 def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
+    if not model.blueprint.curve:
+        caption = "The average subject's course and its 95% confidence band, with the measurements grouped by time."
+        yield picture(
+            "average_course", caption, lambda name, ax: plots.average_course(model, data, name, ax=ax), shown(model)
+        )
+        return
     age = moment(data.timeline)
     yield f"Disease {age} puts every subject on one clock: the {age} at which the average subject is at the same stage."
     yield picture(
         "average_course",
-        f"The average subject's course, with the measurements grouped by disease {age}.",
+        f"The average subject's course and its 95% confidence band, with the measurements grouped by disease {age}.",
         lambda name, ax: plots.average_course(model, data, name, effects, ax),
         shown(model),
     )
@@ -99,15 +107,26 @@ def course(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
 def parameters(model: Model, data: Data) -> Iterator[Item]:
     if isinstance(model, ProgressionModel) and (covariates := model.blueprint.covariates):
         values = (f"{each.name} = {each.levels[0] if each.levels else format(each.centre, 'g')}" for each in covariates)
-        yield f"The parameters, and the average course, describe a subject with {', '.join(values)}."
+        yield f"The parameters describe a subject with {', '.join(values)}."
     yield tables.parameters(model.summary(), model.meanings(), data.timeline, data.event_names)
     yield tables.settings(model)
 
 
+def search(model: AutoModel) -> Iterator[Item]:
+    yield tables.candidates(model.candidates)
+
+
 def variation(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
-    caption = "Subjects' most likely effects. A lower tau is an earlier course; xi = 0.7 is twice the average speed."
+    clocked, lines = bool(model.blueprint.curve), list(line_columns(model.blueprint))
+    if not (names := ["tau", "xi"] if clocked else lines[:MAX_EFFECTS]):
+        return
+    caption = "Subjects' most likely effects. " + (
+        "A lower tau is an earlier course; xi = 0.7 is twice the average speed."
+        if clocked
+        else "They are departures from the average course on the model's scale, where higher is worse."
+    )
     yield picture(
-        "effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax, data.timeline), ["tau", "xi"]
+        "effects", caption, lambda name, ax: plots.individual_effects(effects, name, ax, data.timeline), names
     )
     if sources := range(min(model.n_sources, MAX_SOURCES) if len(model.outcomes) <= MAX_ROWS else 0):
         yield picture(
@@ -124,7 +143,7 @@ def variation(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Ite
 def clusters(model: ProgressionModel, data: Data) -> Iterator[Item]:
     yield picture(
         "clusters",
-        "The course of each cluster's average subject, and the cluster's share of the cohort.",
+        "The course of each cluster's typical subject with its 95% confidence band, and its share of the cohort.",
         lambda name, ax: plots.cluster_courses(model, data, name, ax),
         shown(model),
     )
@@ -173,13 +192,29 @@ def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
         lambda name, ax: plots.residuals(model, data, name, effects, ax),
         names,
     )
+    if data.n_visits > data.n_subjects:
+        residuals = plots.forecast_residuals(model, data)
+        yield picture(
+            "residual_quantiles",
+            "Each measurement against its forecast from the earlier visits, as a normal score. If the model is right, "
+            "the quantiles mostly keep to the band.",
+            lambda name, ax: plots.residual_quantiles(residuals, name, ax),
+            names,
+        )
+        yield picture(
+            "serial_correlation",
+            "The correlation of those scores between a subject's visits. Points beyond their bars show a persistence "
+            "that the model lacks, as the deviation `serial` would give it.",
+            lambda name, ax: plots.serial_correlation(residuals, name, ax),
+            names,
+        )
     yield picture(
         "predictive_check",
         f"Predictive check: the 10th, 50th and 90th percentile of the measurements by {data.timeline.noun}, over bands "
         "that hold 95% of the same percentiles in cohorts simulated at the same visits. A line that leaves its band "
         "shows misfit, or enrolment and dropout that depend on the disease."
         + " If people enrol because they are ill, add the covariate age_at_first_visit."
-        * data.timeline.is_age,
+        * (data.timeline.is_age and bool(model.blueprint.curve) and FIRST_AGE not in model.blueprint.terms),
         lambda name, ax: plots.predictive_check(table, name, ax, data.timeline),
         names,
     )

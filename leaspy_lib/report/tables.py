@@ -125,6 +125,27 @@ def parameters(summary: pd.DataFrame, meanings: pd.Series, timeline: Timeline, e
     return Table(caption, pd.DataFrame(cells), 2)
 
 
+def candidates(tried: pd.DataFrame) -> Table:
+    rows = [
+        (
+            "Chosen" * row["chosen"],
+            capitalized(row["model"]),
+            row["n_parameters"],
+            *(f"{row[name]:,.1f}".replace("-", "−") for name in ("log_likelihood", "bic")),
+            number(row["forecast_score"], 4),
+            "–" if np.isnan(row["coverage"]) else f"{row['coverage']:.1%}",
+        )
+        for _, row in tried.iterrows()
+    ]
+    columns = ["", "Candidate", "Parameters", "Log-likelihood", "BIC", "Forecast score", "95% coverage"]
+    return Table(
+        "What the search tried, in order and by rough fits. BIC picks the finalists, which forecast later visits from "
+        "the first two. Lower is better for both.",
+        pd.DataFrame(rows, columns=columns),
+        2,
+    )
+
+
 def shrinkage(by_effect: pd.Series) -> Table:
     cells = pd.DataFrame({"Effect": by_effect.index, "Shrinkage": [f"{value:.0%}" for value in by_effect]})
     return Table("Shrinkage: near 100%, a subject's own visits say little about that effect.", cells)

@@ -27,6 +27,10 @@ def event_name(names: Mapping[int, str], cause: Any) -> str:
     return "any event" if cause == ANY_EVENT else names.get(int(cause), f"event {cause}")
 
 
+def setting(covariate: str, value: Any) -> str:
+    return f"{covariate} = {value if isinstance(value, str) else format(value, 'g')}"
+
+
 def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -47,7 +47,9 @@ def run(site, visits):
     with socket.socket() as unanswered:  # a proxy that must not be used
         unanswered.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
-        return site.run("run data=cohort.yaml model=logistic seed=0 name=study output=results", HTTP_PROXY=proxy, http_proxy=proxy)
+        return site.run(
+            "run data=cohort.yaml model=logistic seed=0 name=study output=results", HTTP_PROXY=proxy, http_proxy=proxy
+        )
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +135,7 @@ def test_predict_forecasts_in_a_new_process_without_prefect(site, visits, expect
     assert not re.search(r"\| +prefect$", site.python(line).ends().err, re.M)
     pd.testing.assert_frame_equal(pd.read_csv(site.work / "out/forecast.csv"), expected, rtol=1e-12)
     assert {"ID", "tau", "xi"} <= set(pd.read_csv(site.work / "out/forecast_individual_parameters.csv"))
+    assert pd.read_csv(site.work / "out/forecast_stage.csv").eval("lower < disease_age < upper").all()
 
 
 def test_predict_reads_plain_columns_with_a_model_file(site, visits, expected):
@@ -162,6 +165,29 @@ def test_predict_replaces_only_its_own_earlier_answers(site, visits, run):
     for horizon in (1, 2):
         site.call(f"predict results training.csv --horizon {horizon} --output again.csv")
         assert (site.work / "again.csv").stat().st_mode & 0o077 == 0
+
+
+def test_the_default_model_is_searched_for_and_then_answers_as_any_other(empty_site):
+    site = empty_site
+    cohort = site.cohort()
+    visits = pd.read_csv(site.work / "visits.csv")
+    visits.assign(memory=1 - visits["memory"]).drop(columns="daily").to_csv(site.work / "visits.csv", index=False)
+    run = site.run(f"run {cohort} model.ends=fixed evaluation=none name=improving output=results")
+    assert re.search("Note +Of .* candidates, it chose a .* trend", run.out)
+    with site.inside() as client:
+        assert {"candidates.csv", "course.csv"} <= {file.path for file in client.list_artifacts(run.run_id)}
+    visits[:8].to_csv(site.work / "new.csv", index=False)
+    for _ in range(2):
+        site.call("predict models:/improving@champion new.csv --output next.csv --report")
+    assert {path.name for path in site.work.glob("next*")} == {
+        "next.csv",
+        "next.html",
+        "next_individual_parameters.csv",
+    }
+    assert visits["ID"][0] in (site.work / "next.html").read_text(encoding="utf-8")
+    assert (site.work / "next.html").stat().st_mode & 0o077 == 0
+    with pytest.raises(InputError, match="would overwrite"):
+        site.call("predict results new.csv --report results/report.html")
 
 
 def test_redirected_output_holds_any_name_under_a_windows_code_page(site, visits):

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from xml.sax.saxutils import escape
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -13,9 +14,10 @@ import leaspy_lib
 from leaspy_lib.data import Data, Outcome
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import cross_validate
+from leaspy_lib.evaluation.cautions import cautions
 from leaspy_lib.examples import load_example
-from leaspy_lib.models import ConstantModel, JointModel, LMEModel, LogisticModel, build_model
-from leaspy_lib.report import page, plots, sections, to_png, write_report
+from leaspy_lib.models import AutoModel, ConstantModel, JointModel, LMEModel, LogisticModel, TrendModel, build_model
+from leaspy_lib.report import page, plots, sections, to_png, write_patient_report, write_report
 from leaspy_lib.report.tables import number
 from leaspy_lib.studies import recovery_study, trial_power
 
@@ -58,7 +60,7 @@ def test_the_report_of_a_model_with_every_part(model, data, tmp_path):
     found = Page(tmp_path / "report.html")
     assert {"average_course", "sources", "clusters", "incidence", "calibration", "predictive_check"} <= set(figures)
     assert all(png.startswith(b"\x89PNG") for png in figures.values())
-    assert found.tags.count("img") == len(figures) + 1  # sample subjects stay in the page
+    assert found.tags.count("img") == len(figures) + 2  # subjects' lines and forecasts stay in the page
     assert all(address.startswith(("data:image/png", "#")) for address in found.addresses)
     assert not {"script", "b", "link"} & set(found.tags)
     for expected in (
@@ -74,6 +76,77 @@ def test_the_report_of_a_model_with_every_part(model, data, tmp_path):
     assert number(evaluation.errors["mae"][ODD, "lme"]) in found.text
     assert not any(subject in found.text for subject in data.ids)
     assert not re.search(r"\bnan\b", found.text)
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (TrendModel(nb_events=1, covariates=["sex"]), ["sex = M against F", f"The current value of {ODD}, per unit"]),
+        (TrendModel(trend="spline", deviations=["serial"]), ["serial_range"]),
+        (TrendModel(n_clusters=2), ["Clusters"]),
+        (LogisticModel(deviations=["level"], ends="learned", transform="learned", trend="linear"), ["Disease age"]),
+    ],
+    ids=repr,
+)
+def test_the_report_of_each_kind_of_part(model, expected, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "to_png", lambda figure: b"")  # drawing takes most of the time
+    few = data.select({ODD: data.outcomes[ODD]}, ["sex"]).take(range(50))
+    figures = write_report(tmp_path / "report.html", model.fit(few, n_iter=3), few, crossings={ODD: [21.5]})
+    text, course = Page(tmp_path / "report.html").text, model.course().table()
+    assert {"average_course", "residual_quantiles", "serial_correlation"} <= set(figures)
+    assert all(words in text for words in [*expected, "21.5: ", *map(number, course["estimate"]), *cautions(model)])
+    assert not re.search(r"\bnan\b", text)
+
+
+def test_the_report_of_a_search_says_what_it_tried_and_chose(data, tmp_path):
+    few = data.select({ODD: data.outcomes[ODD]}).without_events().take(range(40))
+    improving = replace(few, values=30 - few.values)
+    model = AutoModel(obs_models="gaussian-diagonal", transform="none", ends="fixed").fit(improving)
+    write_report(tmp_path / "report.html", model, improving)
+    text = Page(tmp_path / "report.html").text
+    assert model.notes[0] in text and text.count("Chosen") == 1
+    assert all(tried[1:] in text for tried in model.candidates["model"])
+
+
+def test_forecast_residuals_are_independent_normals_only_under_the_right_model():
+    parameters = {"intercept": [0.3], "time_slope": [0.02], "level_std": [0.1], "noise_std": [0.05]}
+    right = TrendModel.from_parameters(parameters, ["y"], deviations=["level"])
+    wrong = TrendModel.from_parameters(parameters | {"level_std": [0.001]}, ["y"], deviations=["level"])
+    cohort = right.simulate(200).data
+    for model, is_right in ((right, True), (wrong, False)):
+        residuals = plots.forecast_residuals(model, cohort)
+        next_visit = plots.serial_correlation(residuals, "y").lines[-1].get_ydata()[0]
+        normal, observed = plots.residual_quantiles(residuals, "y").lines[-1].get_data()
+        error = len(residuals) ** -0.5
+        assert (abs(next_visit) < 4 * error) == (abs(observed - normal)[4:-4].max() < 8 * error) == is_right
+
+
+def test_the_banner_warns_of_better_baselines_and_narrow_intervals(data, tmp_path):
+    few = data.select({ODD: data.outcomes[ODD]}).without_events()
+    model = TrendModel(deviations=[]).fit(few)
+    evaluation = cross_validate(model, few, folds=2)
+    assert any(
+        "A baseline forecasts better: the CRPS of a linear mixed" in each for each in cautions(model, evaluation)
+    )
+    evaluation.metrics |= {"coverage": 0.9, "coverage_lower": 0.84, "coverage_upper": 0.96}
+    assert "too narrow" not in str(cautions(model, evaluation))
+    evaluation.metrics |= {"coverage_upper": 0.94}
+    write_report(tmp_path / "report.html", model, few, evaluation)
+    banner = (tmp_path / "report.html").read_text(encoding="utf-8").partition('class="verdict doubtful"')[2]
+    assert re.match("(?s).*forecasts better.*too narrow", banner.partition("</div>")[0])
+
+
+def test_each_patient_has_a_history_a_forecast_and_risks(model, data, tmp_path):
+    two = data.without_events().take([3, 4])
+    two = replace(two, ids=pd.Index(["<script>", "zoé"], name="ID"), covariates=None)
+    two = replace(two, covariates=pd.DataFrame({"sex": ["F", "M"]}, two.ids))
+    write_patient_report(tmp_path / "patients.html", model, two, [2])
+    found, asked = Page(tmp_path / "patients.html"), {"zoé": [two.last_times[1] + 2]}
+    forecast, risk = model.forecast(two, asked)["estimate"][0], model.cumulative_incidence(two, asked)["cif_1"].iloc[0]
+    assert all(words in found.text for words in ("Patient <script>", "Disease age", number(forecast), f"{risk:.1%}"))
+    assert found.tags.count("img") == 2 and not {"script", "b"} & set(found.tags)
+    with pytest.raises(InputError, match="up to 100 patients"):
+        write_patient_report(tmp_path / "patients.html", model, data)
 
 
 @pytest.mark.parametrize("baseline", [ConstantModel(), LMEModel()], ids=repr)

@@ -11,6 +11,8 @@ from leaspy_lib.evaluation import landmarks
 from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.evaluation.risk_scores import censoring_weights, quantile_groups
 from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.covariates import FIRST_AGE
+from leaspy_lib.models.individuals import FIRST_VISIT
 from leaspy_lib.report.figures import (
     BLUE,
     GREY,
@@ -26,6 +28,7 @@ from leaspy_lib.report.figures import (
     outcome_axis,
     title,
 )
+from leaspy_lib.report.plots.course import draw_course, draw_courses, since_entry
 from leaspy_lib.report.wording import capitalized, event_name, moment, time_axis, timeline_of
 
 
@@ -35,18 +38,27 @@ def _disease_axis(ax: Axes, model: ProgressionModel, data: Data) -> Axes:
 
 
 def _reference_age(model: ProgressionModel) -> float:
+    if not model.blueprint.curve:
+        raise InputError("This model has no disease clock. Draw `average_course` or `subject_lines` instead.")
     return float(np.sum(model.parameters["tau_mean"] * model.parameters.get("probs", 1)))
+
+
+def _entries(model: ProgressionModel, ages: np.ndarray) -> np.ndarray:
+    """Along the disease clock, a trend since entry is held where it stands at a usual visit."""
+    return ages - model.blueprint.scales.follow_up * 0.75
 
 
 def _course(model: ProgressionModel, ages: np.ndarray, **effects: float) -> pd.DataFrame:
     """The trajectory of the average subject, or of one who differs from it in these effects."""
     average = {"tau": _reference_age(model), "xi": 0.0} | {f"sources_{m}": 0.0 for m in range(model.n_sources)}
-    return model.estimate({"": ages}, pd.DataFrame(average | effects, index=pd.Index([""], name="ID")))
+    subjects = pd.DataFrame({FIRST_VISIT: _entries(model, ages), **average, **effects}).rename_axis("ID")
+    return model.estimate(pd.DataFrame({"ID": subjects.index, "TIME": ages}), subjects)
 
 
 def _disease_ages(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> np.ndarray:
+    reference = _reference_age(model)
     tau, xi = effects.loc[data.ids, ["tau", "xi"]].to_numpy()[data.subject_of_visit].T
-    return _reference_age(model) + np.exp(xi) * (data.times - tau)
+    return reference + np.exp(xi) * (data.times - tau)
 
 
 def _personalized(model: ProgressionModel, data: Data, effects: pd.DataFrame | None) -> tuple[Data, pd.DataFrame]:
@@ -68,7 +80,7 @@ def _spread(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     groups = points.groupby(quantile_groups(points["x"].to_numpy(), most=12))
     at, (low, median, high) = groups["x"].median(), (groups["y"].quantile(share) for share in (0.1, 0.5, 0.9))
     ax.vlines(at, low, high, color="0.6", linewidth=1, label="Measured, 10–90%")
-    ax.plot(at, median, "ko", markersize=3, label="Measured, median")
+    ax.plot(at, median, "ko", markersize=3, label="Measured, median", zorder=4)
 
 
 def trace(model: ProgressionModel, parameter: str = "log_likelihood", ax: Axes | None = None) -> Axes:
@@ -87,10 +99,16 @@ def trace(model: ProgressionModel, parameter: str = "log_likelihood", ax: Axes |
 def average_course(
     model: ProgressionModel, data: Data, outcome: str, effects: pd.DataFrame | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The average subject's course, with the measurements placed at each subject's disease age."""
-    column, (data, effects), ax = column_of(model, outcome), _personalized(model, data, effects), given_or_new(ax)
+    """The average subject's course and its confidence band, with the measurements placed at each subject's disease
+    age, or without a clock at the time since the first visit."""
+    column, data, ax = column_of(model, outcome), model.prepared(data), given_or_new(ax)
+    if not model.blueprint.curve:
+        _spread(ax, since_entry(data), data.values[:, column])
+        return legend(draw_courses(ax, data, outcome, {"Average subject": model.course()}))
+    effects = _personalized(model, data, effects)[1]
     ages = _ages_to_show(model, data, effects)
-    ax.plot(ages, _course(model, ages)[outcome], color=BLUE, linewidth=2, label="Average subject")
+    course = model.course({each.name: each.centre for each in model.blueprint.covariates if each.name == FIRST_AGE})
+    draw_course(ax, ages, course.band(ages, _entries(model, ages))[:, column], "Average subject")
     _spread(ax, _disease_ages(model, data, effects), data.values[:, column])
     _disease_axis(outcome_axis(ax, model, outcome), model, data)
     return legend(ax)
@@ -176,20 +194,6 @@ def individual_effects(
         timeline = timeline or Timeline()
         time_axis(ax, timeline, f"Reference {moment(timeline)}, tau")
     return legend(ax) if "cluster" in effects else ax
-
-
-def cluster_courses(model: ProgressionModel, data: Data, outcome: str, ax: Axes | None = None) -> Axes:
-    """The course of each cluster's average subject, over the cohort's ages."""
-    column, parameters, ax = column_of(model, outcome), model.parameters, given_or_new(ax)
-    if model.n_clusters < 2:
-        raise InputError("The model has no clusters.")
-    ages = _span(data.times)
-    for cluster, share in enumerate(parameters["probs"]):
-        sources = {f"sources_{m}": parameters["sources_mean"][m, cluster] for m in range(model.n_sources)}
-        course = _course(model, ages, tau=parameters["tau_mean"][cluster], xi=parameters["xi_mean"][cluster], **sources)
-        ax.plot(ages, course.iloc[:, column], color=color(cluster), label=f"Cluster {cluster} ({share:.0%})")
-    time_axis(outcome_axis(ax, model, outcome), timeline_of(data, model))
-    return legend(ax)
 
 
 def residuals(

@@ -1,0 +1,119 @@
+"""The section that leads the report: the fit in clinical terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from leaspy_lib.data import Data, Timeline
+from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.course import CROSSING, RATE, VALUE, Course, Crossings, p_value
+from leaspy_lib.models.covariates import FIRST_AGE
+from leaspy_lib.report import plots
+from leaspy_lib.report.sections import Item, picture, shown
+from leaspy_lib.report.tables import Table, interval
+from leaspy_lib.report.wording import capitalized, event_name, setting, timeline_of
+
+MAX_PANELS = 12
+ASSOCIATIONS = {"": "current value", "slope_": "current slope", "latest_": "latest measurement"}
+
+
+def results(model: ProgressionModel, data: Data, crossings: Crossings | None) -> Iterator[Item]:
+    course = model.course()
+    yield _course_table(course, timeline_of(data, model), _round_values(course) if crossings is None else crossings)
+    if len((hazards := _hazard_table(model, data)).cells):
+        yield hazards
+    yield picture(
+        None,
+        "The typical course with its 95% confidence band, over the measurements of subjects picked by a hash of their "
+        "IDs. Those who stay longest in a cohort often do better than the typical subject.",
+        lambda name, ax: plots.subject_lines(model, data, name, ax),
+        shown(model),
+    )
+    covariates = dict.fromkeys(each.covariate for each in course.contrasts)
+    if pairs := [(name, covariate) for covariate in covariates for name in shown(model)][:MAX_PANELS]:
+        yield picture(
+            "covariate_courses",
+            "The typical course by covariate, with 95% confidence bands. The others stay at their reference.",
+            lambda pair, ax: plots.covariate_courses(model, data, pair[0], pair[1], ax),
+            pairs,
+        )
+
+
+def _round_values(course: Course) -> Crossings:
+    """For each outcome, a round value that the course passes in the later part of the table's times."""
+    chosen = {}
+    for name, (first, _, last) in zip(course.model.outcomes, course.band(course.times)[0], strict=True):
+        ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(*sorted([first, last])))
+        if len(inside := ticks[(ticks - first) * (last - ticks) > 0]):
+            chosen[name] = float(f"{inside[np.abs(inside - (first + 2 * last) / 3).argmin()]:.6g}")
+    return chosen
+
+
+def _course_table(course: Course, timeline: Timeline, crossings: Crossings) -> Table:
+    """For each outcome a line of values and one of rates, and then the same two for each covariate's effect."""
+    blocks = {"": course.table(crossings=crossings)}
+    if contrasts := course.contrasts:
+        effects = dict(iter(course.effects(crossings=crossings).groupby(["covariate", "value"], sort=False)))
+        for name, value, reference in contrasts:
+            blocks[_against(name, value, reference)] = effects[name, value].droplevel([0, 1])
+    per_time, unit, rows = timeline.shown_per_time, timeline.spell(1 / timeline.shown_per_time).removeprefix("1 "), []
+    for outcome in course.model.outcomes:
+        for contrast, block in blocks.items():
+            own = {key: part.droplevel([0, 1]) for key, part in block.groupby(["outcome", "quantity"], sort=False)}
+            crossed = own[outcome, CROSSING].iterrows() if (outcome, CROSSING) in own else ()
+            reached = "\n".join(f"{value:g}: {_cell(row, per_time)}" for value, row in crossed)
+            values, rates = (
+                [_cell(row, factor) for _, row in own[outcome, quantity].iterrows()]
+                for quantity, factor in ((VALUE, 1), (RATE, 1 / per_time))
+            )
+            rows += [
+                ["" if contrast else outcome, contrast or "Typical value", *values, reached],
+                ["", f"   in change per {unit}" if contrast else f"Change per {unit}", *rates, ""],
+            ]
+    at = [f"At age {timeline.number(t)}" if timeline.is_age else f"At {timeline.spell(t)}" for t in course.times]
+    columns = ["Outcome", "", *at, timeline.label(f"{'Age' if timeline.is_age else 'Time'} on reaching a value")]
+    given = [setting(name, value) for name, value in course.subject.items() if name != FIRST_AGE]
+    caption = (
+        f"The typical subject{' with ' * bool(given)}{', '.join(given)}, first seen {at[0].lower()}"
+        f"{' and followed whatever events occur' * bool(course.model.n_events)}, in each outcome's units with 95% "
+        f"intervals.{' The lines of a covariate are differences from that subject.' * bool(contrasts)}"
+    )
+    return Table(caption, pd.DataFrame(rows, columns=columns).iloc[:, : None if crossings else -1], 2)
+
+
+def _hazard_table(model: ProgressionModel, data: Data) -> Table:
+    ratios, blueprint = model.summary(), model.blueprint
+    factors = {
+        f"{prefix}hazard_ratio[{{}},{name}]": f"The {words} of {'log ' * outcome.log}{name}, per unit"
+        for prefix, words in ASSOCIATIONS.items()
+        for name, outcome in model.outcomes.items()
+    }
+    for each in (*blueprint.covariates, *blueprint.visit_covariates):
+        named = [_against(each.name, level, each.levels[0]) for level in each.levels[1:]]
+        named = named or [_against(each.name, 1, 0) if each.shares else f"{each.name}, per unit"]
+        factors |= {f"hazard_ratio[{{}},{term}]": words for term, words in zip(each.terms, named, strict=True)}
+    rows = []
+    for cause in range(1, model.n_events + 1):
+        for label, words in factors.items():
+            if (label := label.replace("{}", str(cause), 1)) in ratios.index:
+                ratio = ratios.loc[[label]]
+                test = p_value(np.log(ratio["estimate"]), ratio["std_error"] / ratio["estimate"])
+                event = capitalized(event_name(data.event_names, cause))
+                rows.append((event, words, _cell(ratio.assign(p_value=test).iloc[0], 1)))
+    held = "the outcomes" if blueprint.association else "the stage of the disease"
+    caption = f"Hazard ratios with 95% intervals, between subjects who are otherwise alike, also in {held}."
+    return Table(caption, pd.DataFrame(rows, columns=["Event", "Factor", "Hazard ratio"]), 2)
+
+
+def _against(name: str, value: Any, reference: Any) -> str:
+    return f"{setting(name, value)} against {reference if isinstance(reference, str) else format(reference, 'g')}"
+
+
+def _cell(row: pd.Series, factor: float) -> str:
+    text, p = interval(*(row[end] * factor for end in ("estimate", "lower", "upper"))), row.get("p_value", np.nan)
+    if not np.isnan(p):
+        return f"{text}, p < 0.001" if p < 0.001 else f"{text}, p = {p:.{3 if p < 0.1 else 2}f}"
+    return text + ", extrapolated" * bool(row.get("extrapolated"))
