@@ -27,7 +27,7 @@ def _open_parameters(model: Model) -> Iterator[str]:
         kinds = list(rows if len(rows) <= MOST_NAMED else rows.str.split("[").str[0].unique())
         yield (
             f"The data leave {len(rows)} of {len(summary)} parameters open: {', '.join(kinds)}. "
-            "Quote the typical course instead, whose intervals allow for that."
+            "Do not quote these. The intervals of the typical course allow for them."
         )
 
 

@@ -71,28 +71,27 @@ class Course:
         A crossing is the first after the first visit, or else the last before it; NaN if there is none.
         """
         table = _with_interval(self._quantities(times, crossings), level)
-        names, quantities, at = (table.index.get_level_values(number).to_numpy() for number in range(3))
+        names, quantities = table.index.get_level_values(0), table.index.get_level_values(1)
         for name in self.model.outcomes:
             rows = (names == name) & (quantities == VALUE)
             table.loc[rows, ENDS] = self._possible(name, table.loc[rows, ENDS].to_numpy().T).T
-        when, (earliest, latest) = np.where(quantities == CROSSING, table["estimate"], at), self.span
-        return table.assign(extrapolated=(when < earliest) | (when > latest))
+        return table.assign(extrapolated=self._is_outside(table["estimate"]))
 
     def effects(
         self, times: Numbers | None = None, crossings: Crossings | None = None, level: float = 0.95
     ) -> pd.DataFrame:
         """For each of `contrasts`, the difference that it makes to each row of `table`, with a two-sided p-value."""
-        differences = {
-            contrast: self.with_covariate(contrast.covariate, contrast.value)._quantities(times, crossings)
-            - self.with_covariate(contrast.covariate, contrast.reference)._quantities(times, crossings)
-            for contrast in self.contrasts
-        }
-        if not differences:
+        if not self.contrasts:
             raise InputError("No covariate acts on this model's outcomes. List some in `covariates`, and fit again.")
-        tables = [
-            _with_interval(runs, level).assign(**contrast._asdict()).reset_index()
-            for contrast, runs in differences.items()
-        ]
+        tables = []
+        for contrast in self.contrasts:
+            changed, reference = (
+                self.with_covariate(contrast.covariate, value)._quantities(times, crossings)
+                for value in (contrast.value, contrast.reference)
+            )
+            outside = self._is_outside(changed[0]) | self._is_outside(reference[0])
+            difference = _with_interval(changed - reference, level)
+            tables.append(difference.assign(extrapolated=outside, **contrast._asdict()).reset_index())
         table = pd.concat(tables).set_index(["covariate", "value", "outcome", "quantity", "at"])
         return table.assign(p_value=p_value(table["estimate"], table["std_error"]))
 
@@ -147,6 +146,12 @@ class Course:
         limits = sorted(outcome.unscale([0, 1])) if name in self.model.blueprint.confined else outcome.limits
         with np.errstate(over="ignore"):
             return (ends[0] * np.exp(ends / ends[0] - 1) if outcome.log else ends).clip(*limits)
+
+    def _is_outside(self, estimates: pd.Series) -> np.ndarray:
+        """Whether each row of a table is about a time outside `span`."""
+        rows, (earliest, latest) = estimates.index.to_frame(), self.span
+        when = np.where(rows["quantity"] == CROSSING, estimates, rows["at"])
+        return (when < earliest) | (when > latest)
 
     def _runs(self, times: Numbers) -> np.ndarray:
         """(R, K, T) for the runs of `Result.nearby`. The estimate is run 0."""

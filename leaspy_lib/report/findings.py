@@ -9,11 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from leaspy_lib.data import Data, Timeline
 from leaspy_lib.models import ProgressionModel
-from leaspy_lib.models.course import CROSSING, RATE, VALUE, Course, Crossings, p_value
+from leaspy_lib.models.course import CROSSING, ENDS, RATE, VALUE, Course, Crossings, p_value
 from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.report import plots
 from leaspy_lib.report.sections import Item, picture, shown
-from leaspy_lib.report.tables import Table, interval
+from leaspy_lib.report.tables import Table, rounded_interval
 from leaspy_lib.report.wording import capitalized, event_name, setting, timeline_of
 
 MAX_PANELS = 12
@@ -27,8 +27,8 @@ def results(model: ProgressionModel, data: Data, crossings: Crossings | None) ->
         yield hazards
     yield picture(
         None,
-        "The typical course with its 95% confidence band, over the measurements of subjects picked by a hash of their "
-        "IDs. Those who stay longest in a cohort often do better than the typical subject.",
+        "That subject's course with its 95% confidence band, over the measurements of subjects with any covariates, "
+        "picked by a hash of their IDs. Those who stay longest in a cohort often do better than the typical subject.",
         lambda name, ax: plots.subject_lines(model, data, name, ax),
         shown(model),
     )
@@ -70,18 +70,18 @@ def _course_table(course: Course, timeline: Timeline, crossings: Crossings) -> T
                 for quantity, factor in ((VALUE, 1), (RATE, 1 / per_time))
             )
             rows += [
-                ["" if contrast else outcome, contrast or "Typical value", *values, reached],
-                ["", f"   in change per {unit}" if contrast else f"Change per {unit}", *rates, ""],
+                [f"   {contrast}" if contrast else f"{outcome}, typical value", *values, reached],
+                [f"      in change per {unit}" if contrast else f"{outcome}, change per {unit}", *rates, ""],
             ]
     at = [f"At age {timeline.number(t)}" if timeline.is_age else f"At {timeline.spell(t)}" for t in course.times]
-    columns = ["Outcome", "", *at, timeline.label(f"{'Age' if timeline.is_age else 'Time'} on reaching a value")]
+    columns = ["", *at, timeline.label(f"{'Age' if timeline.is_age else 'Time'} on reaching a value")]
     given = [setting(name, value) for name, value in course.subject.items() if name != FIRST_AGE]
     caption = (
         f"The typical subject{' with ' * bool(given)}{', '.join(given)}, first seen {at[0].lower()}"
         f"{' and followed whatever events occur' * bool(course.model.n_events)}, in each outcome's units with 95% "
         f"intervals.{' The lines of a covariate are differences from that subject.' * bool(contrasts)}"
     )
-    return Table(caption, pd.DataFrame(rows, columns=columns).iloc[:, : None if crossings else -1], 2)
+    return Table(caption, pd.DataFrame(rows, columns=columns).iloc[:, : None if crossings else -1])
 
 
 def _hazard_table(model: ProgressionModel, data: Data) -> Table:
@@ -102,9 +102,10 @@ def _hazard_table(model: ProgressionModel, data: Data) -> Table:
                 ratio = ratios.loc[[label]]
                 test = p_value(np.log(ratio["estimate"]), ratio["std_error"] / ratio["estimate"])
                 event = capitalized(event_name(data.event_names, cause))
-                rows.append((event, words, _cell(ratio.assign(p_value=test).iloc[0], 1)))
+                rows.append((event, words, _cell(ratio.assign(p_value=test).iloc[0], 1).replace("\n", ", ")))
     held = "the outcomes" if blueprint.association else "the stage of the disease"
     caption = f"Hazard ratios with 95% intervals, between subjects who are otherwise alike, also in {held}."
+    caption += " What a covariate does through those is not counted." * bool(blueprint.covariates)
     return Table(caption, pd.DataFrame(rows, columns=["Event", "Factor", "Hazard ratio"]), 2)
 
 
@@ -113,7 +114,8 @@ def _against(name: str, value: Any, reference: Any) -> str:
 
 
 def _cell(row: pd.Series, factor: float) -> str:
-    text, p = interval(*(row[end] * factor for end in ("estimate", "lower", "upper"))), row.get("p_value", np.nan)
-    if not np.isnan(p):
-        return f"{text}, p < 0.001" if p < 0.001 else f"{text}, p = {p:.{3 if p < 0.1 else 2}f}"
-    return text + ", extrapolated" * bool(row.get("extrapolated"))
+    """A p-value, and a warning, go on a second line."""
+    p = row.get("p_value", np.nan)
+    test = "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+    remarks = [*[test] * (not np.isnan(p)), *["extrapolated"] * bool(row.get("extrapolated"))]
+    return f"{rounded_interval(*(row[end] * factor for end in ENDS))}\n{', '.join(remarks)}".strip()

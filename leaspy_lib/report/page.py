@@ -82,8 +82,6 @@ def _sections(
     if isinstance(model, ProgressionModel):
         yield "Results", findings.results(model, some, crossings)
     yield "Data", sections.cohort(data)
-    if isinstance(model, AutoModel):
-        yield "Choice of the model", sections.search(model)
     if isinstance(model, ProgressionModel):
         effects = model.personalize(some)
         yield "Average course", sections.course(model, some, effects)
@@ -92,6 +90,8 @@ def _sections(
             yield "Clusters", sections.clusters(model, some)
         if model.n_events:
             yield "Events", sections.events(model, some, evaluation)
+    if isinstance(model, AutoModel):
+        yield "Choice of the model", sections.search(model)
     yield "Parameters", sections.parameters(model, data)
     yield "Sample subjects", sections.patients(model, some, evaluation.known_visits if evaluation else 2)
     if evaluation and len(evaluation.errors):

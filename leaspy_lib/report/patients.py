@@ -9,14 +9,13 @@ import pandas as pd
 from leaspy_lib.data import Data, Timeline
 from leaspy_lib.data.problems import count
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation.cautions import cautions
 from leaspy_lib.models import Model, ProgressionModel
 from leaspy_lib.report.figures import panels
 from leaspy_lib.report.page import write_page
 from leaspy_lib.report.plots.cohort import SubjectForecast
 from leaspy_lib.report.sections import Item, picture, shown
 from leaspy_lib.report.tables import Table, interval
-from leaspy_lib.report.wording import event_name, moment, timeline_of
+from leaspy_lib.report.wording import event_name, moment, setting, timeline_of
 
 MAX_PATIENTS, MAX_PANELS = 100, 6
 
@@ -35,9 +34,9 @@ def write_patient_report(
         f"Patient {subject}": list(_patient(model, data.take([position]), timeline, np.unique(horizons), level))
         for position, subject in enumerate(data.ids)
     }
-    verdict = [f"{count(data.n_subjects, 'patient')}, forecast by a {type(model).__name__}. {model.verdict}"]
+    verdict = [f"{count(data.n_subjects, 'patient')}, forecast by {type(model).__name__}. {model.verdict}"]
     notes = [f"Left out: {reason} ({number:,})." for reason, number in data.dropped.items()]
-    write_page(path, "Forecasts by leaspy-flow", model.converged, verdict, cautions(model), notes, content)
+    write_page(path, "Forecasts by leaspy-flow", model.converged, verdict, [], notes, content)
 
 
 def _patient(model: Model, own: Data, timeline: Timeline, horizons: np.ndarray, level: float) -> Iterator[Item]:
@@ -56,7 +55,7 @@ def _status(model: Model, own: Data, timeline: Timeline, level: float) -> Iterat
     unit = f" {timeline.shown_unit}" * bool(timeline.unit)
     yield f"{count(own.n_visits, 'visit')}, the last at {_time(own.last_times[0], timeline)}{unit}."
     for name, value in () if own.covariates is None else own.covariates.iloc[0].items():
-        yield f"{name}: {value if isinstance(value, str) else format(value, 'g')}."
+        yield f"{setting(str(name), value)}."
     if isinstance(model, ProgressionModel) and model.blueprint.curve:
         stage = interval(*model.stage(own, level).iloc[0] * timeline.shown_per_time)
         yield f"Disease {moment(timeline)}: {stage}{unit}, which is when the average subject is as far along."
@@ -71,7 +70,7 @@ def _forecasts(model: Model, own: Data, timeline: Timeline, times: np.ndarray, l
         risks = model.cumulative_incidence(own, asked, level)
         for cause in range(1, model.n_events + 1):
             chances = risks[[f"cif_{cause}{end}" for end in ("", "_lower", "_upper")]].to_numpy()
-            cells = ["–" if np.isnan(each[0]) else "{:.1%} ({:.1%} to {:.1%})".format(*each) for each in chances]
+            cells = ["–" if np.isnan(each[0]) else "{} ({} to {})".format(*map(_percent, each)) for each in chances]
             rows.append([f"Risk of {event_name(model.event_names, cause)} by then", *cells])
     beyond = np.asarray(forecast.get("extrapolated", np.zeros(len(forecast), bool)))[:: len(model.outcomes)]
     columns = [
@@ -80,6 +79,10 @@ def _forecasts(model: Model, own: Data, timeline: Timeline, times: np.ndarray, l
     caption = f"Counted from the last visit, with {level * 100:g}% intervals."
     caption += " Values are for a patient who is still seen then." * ("event_free" in forecast)
     return Table(caption, pd.DataFrame(rows, columns=["", *columns]))
+
+
+def _percent(chance: float) -> str:
+    return "<0.1%" if chance < 0.001 else ">99.9%" if chance > 0.999 else f"{chance:.1%}"
 
 
 def _time(time: float, timeline: Timeline) -> str:

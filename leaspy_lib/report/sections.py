@@ -15,6 +15,7 @@ from leaspy_lib.models import AutoModel, ProgressionModel
 from leaspy_lib.models.base import Model
 from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.models.individuals import line_columns
+from leaspy_lib.parts.noise.deviations import SERIAL
 from leaspy_lib.report import plots, tables
 from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png
 from leaspy_lib.report.plots.cohort import SubjectForecast
@@ -69,7 +70,7 @@ def cohort(data: Data) -> Iterator[Item]:
 def convergence(model: ProgressionModel) -> Iterator[Item]:
     # One trace for each kind of parameter: v0[MMSE] stands for every v0.
     names = model.traces.columns[~model.traces.columns.str.split("[").str[0].duplicated()]
-    if len(model.traces):
+    if len(model.traces) and model.blueprint.structure.n_effects:  # an exact maximum leaves nothing to watch
         caption = (
             "The log-likelihood by iteration, which should end flat, and one parameter of each kind. Parameters go on "
             "wandering with Monte Carlo noise, so the estimates average the last iterations."
@@ -185,13 +186,14 @@ def patients(model: Model, data: Data, known_visits: int) -> Iterator[Item]:
 def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterator[Item]:
     table = predictive_check(model, data)
     names = [name for name in shown(model) if name in set(table["outcome"])]
-    yield picture(
-        "residuals",
-        "Residuals in groups of the fitted value: the median, and the 10th to 90th percentile. Medians should lie near "
-        "zero, except for an outcome with few levels.",
-        lambda name, ax: plots.residuals(model, data, name, effects, ax),
-        names,
-    )
+    if SERIAL not in model.blueprint.deviations and not model.visit_covariate_columns:  # fitted values lack those
+        yield picture(
+            "residuals",
+            "Residuals in groups of the fitted value: the median, and the 10th to 90th percentile. Medians should lie "
+            "near zero, except for an outcome with few levels.",
+            lambda name, ax: plots.residuals(model, data, name, effects, ax),
+            names,
+        )
     if data.n_visits > data.n_subjects:
         residuals = plots.forecast_residuals(model, data)
         yield picture(
@@ -204,7 +206,7 @@ def checks(model: ProgressionModel, data: Data, effects: pd.DataFrame) -> Iterat
         yield picture(
             "serial_correlation",
             "The correlation of those scores between a subject's visits. Points beyond their bars show a persistence "
-            "that the model lacks, as the deviation `serial` would give it.",
+            "that the model lacks, which a serial deviation would add.",
             lambda name, ax: plots.serial_correlation(residuals, name, ax),
             names,
         )

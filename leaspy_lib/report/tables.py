@@ -43,6 +43,14 @@ def interval(estimate: float, lower: float, upper: float) -> str:
     return number(estimate) + ("" if np.isnan(lower) else f" ({number(lower)} to {number(upper)})")
 
 
+def rounded_interval(estimate: float, lower: float, upper: float) -> str:
+    """With as many decimals as give its width two digits."""
+    if not 1e-4 < (width := upper - lower) < 1e9:
+        return interval(estimate, lower, upper)
+    decimals = max(1 - int(np.floor(np.log10(width))), 0)
+    return "{:z,.{n}f} ({:z,.{n}f} to {:z,.{n}f})".format(estimate, lower, upper, n=decimals).replace("-", "−")
+
+
 def _quartiles(values: np.ndarray | pd.Series) -> str:
     return "{:.4g} ({:.4g} to {:.4g})".format(*pd.Series(values).quantile([0.5, 0.25, 0.75]))
 
@@ -140,7 +148,7 @@ def candidates(tried: pd.DataFrame) -> Table:
     columns = ["", "Candidate", "Parameters", "Log-likelihood", "BIC", "Forecast score", "95% coverage"]
     return Table(
         "What the search tried, in order and by rough fits. BIC picks the finalists, which forecast later visits from "
-        "the first two. Lower is better for both.",
+        "the first two. Lower is better for both. Likelihoods with a hazard cannot be set against those without.",
         pd.DataFrame(rows, columns=columns),
         2,
     )

@@ -18,7 +18,7 @@ from leaspy_lib.evaluation.cautions import cautions
 from leaspy_lib.examples import load_example
 from leaspy_lib.models import AutoModel, ConstantModel, JointModel, LMEModel, LogisticModel, TrendModel, build_model
 from leaspy_lib.report import page, plots, sections, to_png, write_patient_report, write_report
-from leaspy_lib.report.tables import number
+from leaspy_lib.report.tables import number, rounded_interval
 from leaspy_lib.studies import recovery_study, trial_power
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -93,8 +93,9 @@ def test_the_report_of_each_kind_of_part(model, expected, data, tmp_path, monkey
     few = data.select({ODD: data.outcomes[ODD]}, ["sex"]).take(range(50))
     figures = write_report(tmp_path / "report.html", model.fit(few, n_iter=3), few, crossings={ODD: [21.5]})
     text, course = Page(tmp_path / "report.html").text, model.course().table()
+    cells = [rounded_interval(*row) for row in course[["estimate", "lower", "upper"]].to_numpy()]
     assert {"average_course", "residual_quantiles", "serial_correlation"} <= set(figures)
-    assert all(words in text for words in [*expected, "21.5: ", *map(number, course["estimate"]), *cautions(model)])
+    assert all(words in text for words in [*expected, "21.5: ", *cells, *cautions(model)])
     assert not re.search(r"\bnan\b", text)
 
 
@@ -140,8 +141,8 @@ def test_each_patient_has_a_history_a_forecast_and_risks(model, data, tmp_path):
     two = data.without_events().take([3, 4])
     two = replace(two, ids=pd.Index(["<script>", "zoé"], name="ID"), covariates=None)
     two = replace(two, covariates=pd.DataFrame({"sex": ["F", "M"]}, two.ids))
-    write_patient_report(tmp_path / "patients.html", model, two, [2])
-    found, asked = Page(tmp_path / "patients.html"), {"zoé": [two.last_times[1] + 2]}
+    write_patient_report(tmp_path / "patients.html", model, two, [9])
+    found, asked = Page(tmp_path / "patients.html"), {"zoé": [two.last_times[1] + 9]}
     forecast, risk = model.forecast(two, asked)["estimate"][0], model.cumulative_incidence(two, asked)["cif_1"].iloc[0]
     assert all(words in found.text for words in ("Patient <script>", "Disease age", number(forecast), f"{risk:.1%}"))
     assert found.tags.count("img") == 2 and not {"script", "b"} & set(found.tags)
@@ -232,3 +233,8 @@ def test_studies_are_drawn(data):
 )
 def test_numbers_are_readable(value, text):
     assert number(value) == text
+
+
+def test_an_interval_has_the_decimals_of_its_width():
+    assert rounded_interval(-0.1234, -0.2468, -0.0004) == "−0.12 (−0.25 to 0.00)"
+    assert rounded_interval(1234.5, 1100.2, 1368.8) == "1,234 (1,100 to 1,369)"
