@@ -16,7 +16,13 @@ pytestmark = pytest.mark.slow
     ("file", "settings", "subjects", "table", "column"),
     [
         ("paquid.csv", "experiment=paquid_joint", 500, "risks", "cif_1"),
-        ("pbcseq.csv", "data=pbcseq model=logistic model.source_dimension=2", 312, "individual_parameters", "sources_1"),
+        (
+            "pbcseq.csv",
+            "data=pbcseq model=logistic model.source_dimension=2",
+            312,
+            "individual_parameters",
+            "sources_1",
+        ),
         ("leaspy-joint.csv", "data=file model=joint", 17, "risks", "survival"),
         (
             "leaspy-mixture.csv",

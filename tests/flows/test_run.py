@@ -172,10 +172,11 @@ def test_the_default_model_is_searched_for_and_then_answers_as_any_other(empty_s
     cohort = site.cohort()
     visits = pd.read_csv(site.work / "visits.csv")
     visits.assign(memory=1 - visits["memory"]).drop(columns="daily").to_csv(site.work / "visits.csv", index=False)
-    run = site.run(f"run {cohort} model.ends=fixed evaluation=none name=improving output=results")
-    assert re.search("Note +Of .* candidates, it chose a .* trend", run.out)
+    site.enter(f"{cohort} model={compose(Config, [])[0].model.kind} evaluation.folds=0 name=improving output=results")
+    record = Record.read(site.work / "results")
+    assert re.search("Of .* candidates, it chose a .* trend", str(record.summary()))
     with site.inside() as client:
-        assert {"candidates.csv", "course.csv"} <= {file.path for file in client.list_artifacts(run.run_id)}
+        assert {"candidates.csv", "course.csv"} <= {file.path for file in client.list_artifacts(record.run_id)}
     visits[:8].to_csv(site.work / "new.csv", index=False)
     for _ in range(2):
         site.call("predict models:/improving@champion new.csv --output next.csv --report")
@@ -186,8 +187,9 @@ def test_the_default_model_is_searched_for_and_then_answers_as_any_other(empty_s
     }
     assert visits["ID"][0] in (site.work / "next.html").read_text(encoding="utf-8")
     assert (site.work / "next.html").stat().st_mode & 0o077 == 0
+    (site.work / "mine.html").write_text("<title>Mine</title>")
     with pytest.raises(InputError, match="would overwrite"):
-        site.call("predict results new.csv --report results/report.html")
+        site.call("predict results new.csv --report mine.html")
 
 
 def test_redirected_output_holds_any_name_under_a_windows_code_page(site, visits):

@@ -73,7 +73,9 @@ def test_each_member_goes_through_the_tasks_of_a_run(site, local):
 
 def test_a_shrunken_cohort_does_not_replace_a_ranking(site, local):
     before = (site.work / "local/ranking.csv").read_bytes()
-    refused = site.run(f"run -m {site.cohort('few.csv', slice(7))} model=logistic seed=0,1 name=local output=local", status=2)
+    refused = site.run(
+        f"run -m {site.cohort('few.csv', slice(7))} model=logistic seed=0,1 name=local output=local", status=2
+    )
     assert "shrunk from 40 subjects to 7" in refused.err
     assert (site.work / "local/ranking.csv").read_bytes() == before
 
