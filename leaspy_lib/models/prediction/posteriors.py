@@ -22,6 +22,7 @@ RISK_DRAWS = 251  # fewer than for outcomes, since each takes a quadrature
 NUMBERS_PER_PASS = {"cpu": 250_000, "cuda": 100_000_000}
 FILTER_MEMORY = 8  # how many times more a cell takes, where a filter's beliefs are kept
 CROSSING_GRID = np.sinh(np.linspace(-3.2, 4.2, 75))  # in follow-ups after the last visit
+NOW, SOON = np.abs(CROSSING_GRID - [[0], [2]]).argmin(1).tolist()
 
 Answer = Callable[[Outlook, Rows], Tensor]
 
@@ -98,14 +99,21 @@ class Posteriors:
         def chance(outlook: Outlook, rows: Rows) -> Tensor:
             _, mean, spread = next(each for each in outlook.signals(rows) if each.factor is factor)
             excess = (mean - threshold) / (1e-12 if spread is None else spread.sqrt().clamp_min(1e-12))
-            return (torch.special.ndtr(excess[0, k, 0]) * rows.weights).sum(1, keepdim=True)
+            above = (torch.special.ndtr(excess[0, k, 0]) * rows.weights).sum(1)
+            typical = chain.signal(values, torch.zeros_like(rows.z[..., :1]), rows.when)[0, k, 0, :, 0]
+            return torch.stack([above, typical.expand_as(above)], 1)
 
         if not threshold[0, k].isfinite():
             return None
         ages = self.cohort.last_times[:, None] + self.blueprint.scales.follow_up * CROSSING_GRID
         subjects = np.arange(len(ages)).repeat(len(CROSSING_GRID))
-        chances = self._gather(subjects, ages.ravel(), chance, 1, len(self.blueprint.outcomes), self.draws, False)
-        return quantiles.of_crossings(ages, chances.reshape(ages.shape), probabilities)
+        both = self._gather(subjects, ages.ravel(), chance, 2, len(self.blueprint.outcomes), self.draws, False)
+        above, typical = both.T.reshape(2, *ages.shape)
+        past = np.where(typical[:, [SOON]] >= typical[:, [NOW]], above, 1 - above)
+        usual, opposite = (quantiles.of_crossings(ages, each, NOW, [*probabilities, 0.5]) for each in (past, 1 - past))
+        # A trajectory goes the way of a typical one, unless only the other way gives a crossing after the first visit.
+        turned = np.isinf(usual[:, -1]) & np.isfinite(opposite[:, -1]) & (opposite[:, -1] > self.cohort.first_times)
+        return np.where(turned[:, None], opposite, usual)[:, :-1]
 
     def _for_everyone(self, answer: Answer, width: int) -> np.ndarray:
         size = len(self.blueprint.outcomes)

@@ -44,15 +44,14 @@ def of_weighted(draws: Tensor, weights: Tensor, probabilities: Sequence[float]) 
     return at(draws.gather(2, evenly(draws, weights)), probabilities)
 
 
-def of_crossings(ages: np.ndarray, chances: np.ndarray, probabilities: Sequence[float]) -> np.ndarray:
+def of_crossings(ages: np.ndarray, chances: np.ndarray, now: int, probabilities: Sequence[float]) -> np.ndarray:
     """Quantiles (N, P) of the age of a crossing, from the chance of being past the value at each of `ages` (N, G).
 
-    An outcome that improves crosses from above. A quantile outside the ages is infinite.
+    It is the crossing nearest to the column `now`, since far from the visits a trend or a personal slope may turn the
+    trajectory back. A quantile outside the ages is infinite.
     """
-    middle = ages.shape[1] // 3
-    rising = chances[:, -middle:].mean(1) >= chances[:, :middle].mean(1)
-    chances = np.where(rising[:, None], chances, 1 - chances)
-    chances = (np.maximum.accumulate(chances, 1) + np.minimum.accumulate(chances[:, ::-1], 1)[:, ::-1]) / 2
+    past, future = np.minimum.accumulate(chances[:, now::-1], 1), np.maximum.accumulate(chances[:, now:], 1)
+    chances = np.hstack([past[:, :0:-1], future])
     columns = []
     for probability in probabilities:
         after = (chances < probability).sum(1, keepdims=True)
