@@ -6,13 +6,15 @@ LEASPY_SHARED=folder python -m benchmarks.validation [part ...]
 from argparse import Namespace
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import REFERENCES, Rows, clean, main, refereed
-from benchmarks.truths import KINDS, Case, truth
+from benchmarks.truths import KINDS, RICH, Case, cohort, truth
 from leaspy_lib import VisitDesign
 from leaspy_lib.models import LogisticModel
 from leaspy_lib.studies import recovery_study
+from tests.dense import Posterior, subjects_of
 
 MIXTURES = {
     "75 ± 4 (80%), 60 ± 2 (20%)": {"probs": [0.2, 0.8], "tau_mean": [60, 75], "tau_std": [2, 4], "xi_std": 0.4},
@@ -22,8 +24,8 @@ MIXTURES = {
 
 def maxima(options: Namespace) -> Rows:
     """Default fits from many seeds, against the best known log-likelihood. The referee judges the worst seed."""
-    for name, (cohort, model, best) in REFERENCES.items():
-        data = clean(cohort)
+    for name, (source, model, best) in REFERENCES.items():
+        data = clean(source)
         fits = [model.clone().fit(data, seed=seed, progress_bar=False) for seed in range(options.seeds)]
         worst = min(fits, key=lambda fit: fit.fit_metrics["log_likelihood"])
         value, error = refereed(worst, data)
@@ -47,6 +49,34 @@ def coverage(options: Namespace) -> Rows:
         row = {"model": name, "converged": study["converged"].min(), "fewest intervals": study["intervals"].min()}
         row |= {"parameters": len(study), "coverage": covered.mean(), "lowest": covered.min(), "of": covered.idxmin()}
         yield row | {"highest": covered.max(), "outside 91–98%": (~covered.between(0.91, 0.98)).sum()}
+
+
+def rich(options: Namespace) -> Rows:
+    """The same for the parts beyond Leaspy's, with 400 subjects. Twice the gain over the truth should average the
+    number of parameters."""
+    for name in RICH:
+        true, held, gains, converged = truth(name), [], [], 0
+        for seed in range(options.cohorts // 5):
+            data = cohort(name, 400, seed=seed, missing=0.1, dropout=0.05)
+            model = true.clone(keep_reference=True).fit(data, seed=seed, progress_bar=False)
+            summary, converged = model.summary(), converged + model.converged
+            held.append(true.estimates().between(summary["lower"], summary["upper"]).where(summary["lower"].notna()))
+            gains.append(2 * (model.fit_metrics["log_likelihood"] - true.log_likelihood(data)))
+        covered = pd.DataFrame(held, dtype=float)
+        row = {"model": name, "converged": converged / len(gains), "parameters": true.n_parameters}
+        row |= {"2 × gain": np.mean(gains), "intervals": covered.notna().mean(axis=None)}
+        yield row | {"coverage": covered.mean().mean(), "lowest": covered.mean().min(), "of": covered.mean().idxmin()}
+
+
+def filtering(options: Namespace) -> Rows:
+    """The filter's error in a subject's log-likelihood, where it is not exact, against brute force."""
+    student = RICH["student deviations"]
+    cases = {"censored": RICH["censored deviations"], "Student": student._replace(declared={}), "both": student}
+    for name, case in cases.items():
+        true, data = truth(case), cohort(case, options.cohorts, seed=5)
+        exact = [Posterior(subject).log_likelihood for subject in subjects_of(true, data).values()]
+        errors = np.array([true.log_likelihood(data.take([row])) for row in range(data.n_subjects)]) - exact
+        yield {"values": name, "mean": errors.mean(), "spread": errors.std(), "largest": np.abs(errors).max()}
 
 
 def clusters(options: Namespace) -> Rows:
@@ -85,4 +115,4 @@ def sources(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [maxima, coverage, clusters, sources], seeds=20, cohorts=200, kinds=KINDS)
+    main(__doc__, [maxima, coverage, rich, filtering, clusters, sources], seeds=20, cohorts=200, kinds=KINDS)

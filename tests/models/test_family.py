@@ -10,36 +10,42 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from benchmarks.truths import CASES, truth
+from benchmarks.truths import CASES, RICH, cohort, truth
 from leaspy_lib import Data, load
 from leaspy_lib.parts.blocks import pack
 from leaspy_lib.parts.factor import Factor
 from tests import reference
 
-pytestmark = pytest.mark.parametrize(
-    "case", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES]
+every_case = pytest.mark.parametrize(
+    "case", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES | RICH]
 )
+leaspys_cases = pytest.mark.parametrize("case", CASES)  # test_rich_parts.py has these checks for the others
 
 
 @cache
 def fitted(case):
     true = truth(case)
-    data = true.simulate(400, seed=1, missing=0.1, dropout=0.05).data
-    return true, data, true.clone().fit(data, seed=0)
+    data = cohort(case, 400, seed=1, missing=0.1, dropout=0.05)
+    return true, data, true.clone(keep_reference=case in RICH).fit(data, seed=0)
 
 
 def some_draws(case):
     """The engine's view of a few subjects, and points scattered around their true effects."""
     true = truth(case)
     simulated = true.simulate(8, seed=2, missing=0.2)
-    (block,) = pack(true.blueprint.cohort(simulated.data), torch.device("cpu"), torch.float64)
+    data = cohort(case, 8, seed=2, missing=0.2)
+    (block,) = pack(true.blueprint.cohort(data), torch.device("cpu"), torch.float64)
     effects = simulated.individual_parameters.iloc[block.positions]
-    stage = np.exp(effects["xi"]) * (block.subjects.anchor[0].numpy() - effects["tau"])
-    centre = torch.tensor(np.column_stack([effects["xi"], stage, effects.filter(like="sources_")]).T)
+    centre = torch.zeros(true.blueprint.structure.n_effects, 8, dtype=torch.float64)
+    if true.curve:
+        stage = np.exp(effects["xi"]) * (block.subjects.anchor[0].numpy() - effects["tau"])
+        leading = np.column_stack([effects["xi"], stage, effects.filter(like="sources_")]).T
+        centre[: len(leading)] = torch.tensor(leading)
     noise = torch.randn(1, len(centre), 3, 8, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return true, simulated.data, block, centre[:, None] + 0.2 * noise
+    return true, data, block, centre[:, None] + 0.2 * noise
 
 
+@leaspys_cases
 def test_the_density_is_the_published_one(case):
     true, data, block, z = some_draws(case)
     density = replace(true.result.density(block.device), jacobian=False)
@@ -52,6 +58,7 @@ def test_the_density_is_the_published_one(case):
         )
 
 
+@pytest.mark.parametrize("case", [name for name in CASES | RICH if truth(name).blueprint.structure.n_effects])
 def test_kernels_match_autograd(case):
     true, _, block, z = some_draws(case)
     density = true.blueprint.structure.density({name: each.clone() for name, each in true.result.values.items()})
@@ -71,6 +78,7 @@ def test_kernels_match_autograd(case):
     torch.testing.assert_close(density.curvature(z[:, :, 0], block).by_effect, by_z[:, :, 0], atol=0.01, rtol=1e-4)
 
 
+@every_case
 def test_a_fit_recovers_the_truth(case):
     true, data, model = fitted(case)
     assert model.converged, model.verdict
@@ -82,6 +90,7 @@ def test_a_fit_recovers_the_truth(case):
     assert 0 < 2 * gain < size + 4.5 * np.sqrt(2 * size)
 
 
+@every_case
 def test_the_parameters_are_counted(case):
     _, _, model = fitted(case)
     space, theta = model.result.record.fit.space, model.result.record.fit.window.theta
@@ -90,6 +99,7 @@ def test_the_parameters_are_counted(case):
     assert torch.linalg.matrix_rank(moves, atol=1e-5) - rotations == model.n_parameters
 
 
+@every_case
 def test_a_saved_model_loads_whole(case, tmp_path):
     _, data, model = fitted(case)
     model.save(tmp_path / "model.json")
@@ -109,18 +119,21 @@ def test_a_saved_model_loads_whole(case, tmp_path):
     assert not any(subject in (tmp_path / "model.json").read_text() for subject in data.ids)
 
 
+@every_case
 def test_the_order_of_rows_and_columns_changes_nothing(case):
     _, data, model = fitted(case)
     frame = data.to_dataframe().sample(frac=1, random_state=0).iloc[:, ::-1]
     outcomes = dict(reversed(data.outcomes.items()))
-    shuffled = Data.from_dataframe(frame, outcomes=outcomes, covariates=model.covariate_columns)
-    other = model.clone().fit(shuffled, seed=0)
+    covariates = {"covariates": model.covariate_columns, "visit_covariates": model.visit_covariate_columns}
+    shuffled = Data.from_dataframe(frame, outcomes=outcomes, **covariates)
+    other = model.clone(keep_reference=case in RICH).fit(shuffled, seed=0)
     assert list(other.outcomes) == list(outcomes)
     pd.testing.assert_series_equal(other.estimates().sort_index(), model.estimates().sort_index(), check_exact=True)
     few = np.arange(10)
     pd.testing.assert_frame_equal(model.personalize(shuffled.take(few)), model.personalize(data.take(few)))
 
 
+@leaspys_cases
 def test_no_optimiser_finds_a_more_probable_mode(case):
     true, data, _, _ = some_draws(case)
     modes = true.personalize(data)
@@ -135,6 +148,7 @@ def test_no_optimiser_finds_a_more_probable_mode(case):
         assert loss(mode)[0] <= minimize(loss, mode - 0.2, jac=True, options={"gtol": 1e-3}).fun + 1e-6
 
 
+@every_case
 def test_a_subject_is_predicted_alike_in_any_company(case):
     true, data, _, _ = some_draws(case)
     alone, times = data.take([3]), {data.ids[3]: [75.0]}
@@ -143,14 +157,17 @@ def test_a_subject_is_predicted_alike_in_any_company(case):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@every_case
 def test_the_gpu_agrees_with_the_cpu(case, tmp_path):
     true, data, model = fitted(case)
-    on_gpu = true.clone().fit(data, seed=0, device="cuda")
+    on_gpu = true.clone(keep_reference=case in RICH).fit(data, seed=0, device="cuda")
     assert on_gpu.converged
     assert on_gpu.log_likelihood(data) == pytest.approx(model.log_likelihood(data), abs=0.7)
     assert ((on_gpu.estimates() - model.estimates()) / model.summary()["std_error"]).abs().max() < 0.7
     np.testing.assert_allclose(on_gpu.summary()["std_error"], model.summary()["std_error"], rtol=0.35)
-    assert on_gpu.estimates().equals(true.clone().fit(data, seed=0, device="cuda").estimates())
+    assert on_gpu.estimates().equals(
+        true.clone(keep_reference=case in RICH).fit(data, seed=0, device="cuda").estimates()
+    )
 
     on_gpu.save(tmp_path / "model.json")
     on_cpu, times = load(tmp_path / "model.json"), {subject: [80] for subject in data.ids[:20]}
