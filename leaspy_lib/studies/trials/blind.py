@@ -90,5 +90,6 @@ def chosen(data: Data, visits: np.ndarray, **options: Any) -> ProgressionModel:
     if data.events is not None:
         causes = data.events["EVENT_BOOL"].to_numpy()[data.events["EVENT_TIME"] > data.first_times]
         if causes.any() and np.bincount(causes)[1:].min() >= FEW_EVENTS:
-            return fit(winner, nb_events=int(causes.max()))
+            with suppress(InputError):  # too many outcomes for a hazard on them all
+                winner = fit(winner, nb_events=int(causes.max()))
     return winner

@@ -150,6 +150,8 @@ class TreatmentEffect:
     def notes(self) -> list[str]:
         """What a reader of the tables must know."""
         notes = [*self.trial.notes, *[f"The blind fit: {self.model.verdict}"] * (not self.model.converged)]
+        if self.trial.blind.events is not None and not self.model.n_events:
+            notes.append("The model leaves the events out, so it takes the visits that they end as missing at random.")
         for name, outcome in self.model.outcomes.items():
             if not self.progresses[name]:
                 notes.append(
