@@ -72,6 +72,15 @@ def test_visits_near_their_times_are_found_and_matched(weeks):
     np.testing.assert_array_equal(values_at(trial, visits, "ADAS"), values[:, 1:])
 
 
+def test_a_missed_baseline_does_not_move_the_start():
+    values = np.random.default_rng(0).normal(size=(20, 6))
+    values[:2, 0] = np.nan
+    trial = Trial.of(cases.repeated_measures(values, np.arange(20) % 2 == 0), "arm", "placebo")
+    np.testing.assert_array_equal(trial.baselines["ADAS"], values[:, 0])
+    np.testing.assert_array_equal(values_at(trial, scheduled_visits(trial, None), "ADAS"), values[:, 1:])
+    assert "2 of the subjects have no baseline" in trial.notes[0]
+
+
 def test_of_two_values_in_a_window_the_nearer_counts():
     data = cases.repeated_measures(np.tile(np.arange(5.0), (8, 1)), np.arange(8) < 4, np.array([0, 4, 5.5, 12, 30]))
     trial = Trial.of(data, "arm", "placebo")

@@ -14,6 +14,7 @@ from leaspy_lib.data.names import matches
 from leaspy_lib.errors import InputError, unknown
 
 FEWEST_PER_ARM, MOST_ARMS = 4, 30
+NEARLY_ALL = 0.8
 ALIKE = 1e-3  # the p-value under which two arms' starts differ by design
 
 
@@ -121,7 +122,7 @@ def _starts(data: Data, arms: np.ndarray, random: np.random.Generator) -> tuple[
     The controls' starts are those of a placebo if they are like the others'. Otherwise they are switches to treatment.
     """
     if data.treatment_starts is None:
-        return data.first_times, []
+        return _at_entry(data.first_times)
     waits, notes = data.treatment_starts - data.first_times, []
     known, controls = ~np.isnan(waits), arms == 0
     usual, of_controls = waits[known & ~controls], waits[known & controls]
@@ -137,6 +138,15 @@ def _starts(data: Data, arms: np.ndarray, random: np.random.Generator) -> tuple[
     if untreated:
         notes.append(f"{untreated:,} of the subjects randomised to treatment never start it. They stay in their arm.")
     return data.first_times + np.where(known, waits, random.choice(usual, len(waits))), notes
+
+
+def _at_entry(first_times: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Where nearly all enter at one time, such as week 0, whoever is first seen later has missed the baseline."""
+    usual = np.median(first_times)
+    late = int((first_times > usual).sum())
+    if not late or (first_times == usual).mean() < NEARLY_ALL:
+        return first_times, []
+    return first_times.clip(max=usual), [f"{late:,} of the subjects have no baseline, and start when the others do."]
 
 
 def as_numbers(table: pd.DataFrame) -> np.ndarray:
