@@ -225,7 +225,8 @@ class TreatmentEffect:
     def _slowing(self, scores: Scores, meaningful: bool) -> pd.DataFrame:
         rows = []
         for arm, (members, comparison) in enumerate(self._comparisons.values(), 1):
-            tested = level_proof(scores, self.trial, arm) if comparison.imbalanced else scores.in_pace
+            guarded = comparison.imbalanced and len(self.visits) > 1
+            tested = level_proof(scores, self.trial, arm) if guarded else scores.in_pace
             contrast = Contrast(scores, tested, members, comparison)
             rows.append(
                 contrast.estimate(self.level) if meaningful else Slowing(np.nan, np.nan, np.nan, contrast.p_value())

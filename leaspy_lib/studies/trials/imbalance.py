@@ -16,38 +16,35 @@ from leaspy_lib.studies.trials.arms import Trial
 from leaspy_lib.studies.trials.scores import ByNode, Scores
 
 NUDGE = 0.1  # of the difference at baseline
-LEAST_SIGNAL = 0.15  # with less left, as with a single later visit, pace and level cannot be told apart
 
 
 def level_proof(scores: Scores, trial: Trial, arm: int) -> ByNode:
-    """For a comparison of this arm with the controls. It is the plain score if nothing would be left of it."""
+    """For a comparison of this arm with the controls. It needs two later visits, to tell a pace from a level."""
     lifts, known = _lifts(scores, trial, arm), trial.known_at_start
     lifted = replace(scores, lift=np.array([lifts[name] for name in scores.blueprint.engine_names]))
     known_moves = (_lifted(trial, lifts).known_at_start - known).mean(0)
-    centre = np.r_[0, scores.at(1)[:, 1:].mean(0)]  # what Monte Carlo error left of the fit's own scores
+    used = np.s_[:, : 1 + scores.n_levels]
+    centre = np.r_[0, scores.at(1)[used].mean(0)[1:]]  # what Monte Carlo error left of the fit's own scores
 
     def within_arms(columns: np.ndarray) -> np.ndarray:
         return columns - pd.DataFrame(columns).groupby(trial.arms).transform("mean").to_numpy()
 
     @cache
     def proof(node: int) -> np.ndarray:
-        usual = scores.at_node(node)
+        usual = scores.at_node(node)[used]
         on_baseline = np.linalg.lstsq(within_arms(known), usual, 1e-9)[0]
         residuals = usual - centre - (known - known.mean(0)) @ on_baseline
         covariance = np.cov(within_arms(residuals).T)
         # How each shift moves the residuals' means. The values are really lifted, which needs no faith in the model.
-        moves = [(lifted.at_node(node) - usual).mean(0) - known_moves @ on_baseline]
+        moves = [(lifted.at_node(node)[used] - usual).mean(0) - known_moves @ on_baseline]
         moves += [covariance[-1]] * bool(scores.blueprint.curve)  # the covariance with the score in the onset
         sizes = np.linalg.norm(moves, axis=1, keepdims=True).clip(min=1e-300)
         of_pace, of_levels = np.hsplit(np.array(moves) / sizes, [1])
         directions = np.linalg.lstsq(covariance[1:, 1:], of_levels.T, 1e-9)[0]  # those that add the least variance
         return residuals @ np.r_[1, -directions @ np.linalg.lstsq(of_levels @ directions, of_pace[:, 0], 1e-9)[0]]
 
-    def signal_to_noise(of: ByNode) -> float:
-        slower, usual = (of(scores.paces.index(pace)) for pace in (0.7, 1))
-        return float((slower - usual).mean() / max(usual.std(), 1e-6 * scores.at(1)[:, 0].std(), 1e-300))
-
-    return proof if signal_to_noise(proof) > LEAST_SIGNAL * signal_to_noise(scores.in_pace) else scores.in_pace
+    sign = np.sign((proof(scores.paces.index(0.7)) - proof(scores.paces.index(1))).mean())  # high for a fast subject
+    return lambda node: sign * proof(node)
 
 
 def _lifts(scores: Scores, trial: Trial, arm: int) -> dict[str, float]:

@@ -41,7 +41,7 @@ ByNode = Callable[[int], np.ndarray]  # something of each subject, at a position
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Each subject's scores (N, 1 + G): that in the pace, then one in each outcome's level, and one in any onset."""
+    """Each subject's scores (N, 1 + G): in the pace, in each outcome's level, in any onset, and in a spline's shape."""
 
     blueprint: Blueprint  # its last covariates are LOG_PACE and EVERYONE
     values: Values
@@ -66,6 +66,11 @@ class Scores:
     @property
     def paces(self) -> tuple[float, ...]:
         return SPLINE_PACES if self.blueprint.trend == "spline" else PACES
+
+    @property
+    def n_levels(self) -> int:
+        """The columns of the levels and the onset."""
+        return len(self.blueprint.outcomes) + bool(self.blueprint.curve)
 
     def at(self, pace: float, of: ByNode | None = None) -> np.ndarray:
         """All the scores, or what `of` makes of them."""
@@ -114,6 +119,10 @@ class Scores:
         scores[:, 0] /= paces.repeat(count)
         return scores.reshape(len(paces), count, -1)
 
+    @property
+    def _splines(self) -> list[Trend]:
+        return [part for part in self.blueprint.structure.parts if isinstance(part, Trend) and len(part.knots) > 2]
+
     @cached_property
     def _wanted(self) -> Tensor:
         """(1 + G, P): which entries of the factors' tables add up to each score."""
@@ -121,6 +130,8 @@ class Scores:
         level, outcomes = "offset" if structure.line else "intercept", range(structure.outcomes.size)
         wanted: list[tuple[str, Any]] = [(SPEED, np.s_[:, -1]), *((level, k) for k in outcomes)]
         wanted += [("tau_mean", np.s_[:])] * bool(structure.line)
+        shaping = (structure.parameters[name] for spline in self._splines for name in spline.names)
+        wanted += [(each.name, entry) for each in shaping for entry in np.ndindex(each.shape)]
         marks = {name: torch.zeros(len(wanted), *each.shape).double() for name, each in structure.parameters.items()}
         self._look_back(marks)
         for row, (name, entries) in enumerate(wanted):
@@ -134,10 +145,9 @@ class Scores:
         noise, and a slowed subject lags along the stretch behind it. So the change is taken from that stretch. The
         difference is a spline too, and the scores in its coefficients have mean 0 as any do.
         """
-        structure, data = self.blueprint.structure, self.data
+        data = self.data
         wait = 0 if data.treatment_starts is None else max(np.median(data.treatment_starts - data.first_times), 0)
-        splines = (part for part in structure.parts if isinstance(part, Trend) and len(part.knots) > 2)
-        for trend in (each for each in splines if each.since_entry or not self.blueprint.scales.entries_differ):
+        for trend in (each for each in self._splines if each.since_entry or not self.blueprint.scales.entries_differ):
             slope, bend = f"{trend.prefix}_slope", f"{trend.prefix}_bend"
             knots, heights = np.subtract(trend.knots, trend.knots[0]), np.pad(self.values[bend][0], [(0, 0), (1, 1)])
             bends, treated_for = CubicSpline(knots, heights, axis=1, bc_type="natural"), (knots - wait).clip(min=0)

@@ -41,6 +41,10 @@ class Contrast:
         self._scores, self._tested, self._comparison = scores, tested, comparison
         self._members, self._arms = members, np.zeros((2, len(members)))
         self._arms[:, members] = ~comparison.treated, comparison.treated
+        in_course, self._influence = scores.at(1)[:, 1:], None
+        if in_course.shape[1] > scores.n_levels:  # each member's share of Δη, if the course has a spline
+            centred = in_course[members] - in_course[members].mean(0)
+            self._influence = centred @ np.linalg.pinv(in_course.T @ in_course, 1e-12, hermitian=True)
 
     def p_value(self) -> float:
         return self._comparison.test(self._under(NO_EFFECT), 0.95).p_value
@@ -74,7 +78,20 @@ class Contrast:
         variances = np.array([self._scores.at(pace, self._scores.in_pace).var() for pace in paces])
         weights = shares[::-1] * (variances[::-1] / variances.max() if variances.any() else 1)
         controls, treated = (self._scores.at(pace, self._tested)[self._members] for pace in paces)
-        return np.where(self._comparison.treated, weights[1] * treated, weights[0] * controls)
+        values = np.where(self._comparison.treated, weights[1] * treated, weights[0] * controls)
+        return values if self._influence is None else values - self._through_shape(paces, weights, self._influence)
+
+    def _through_shape(self, paces: np.ndarray, weights: np.ndarray, influence: np.ndarray) -> np.ndarray:
+        """What each member does to the arms' difference through the fitted course. It adds up to 0, but has a variance.
+
+        A change Δη of the course's parameters moves a mean score by −Cov(s, score in η) Δη. At θ = 1 that is the same
+        in both arms. Otherwise they read different stretches of a spline, whose errors no common factor takes up.
+        """
+        controls, treated = (self._scores.at(pace) for pace in paces)
+        of_controls, of_treated = ((each[:, 0] - each[:, 0].mean()) @ each[:, 1:] for each in (controls, treated))
+        moves = (weights[1] * of_treated - weights[0] * of_controls) / len(treated)
+        sizes = self._arms.sum(1)
+        return influence @ moves * np.where(self._comparison.treated, sizes[1], -sizes[0])
 
 
 def likeliest(scores: Scores, groups: np.ndarray, shares: np.ndarray, lowest: float = 0.0) -> float:
