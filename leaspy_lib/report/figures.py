@@ -17,6 +17,7 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#707070"
 PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's, for colour blindness
 PANEL = (3.6, 2.7)  # inches, margins included
 RIGHT, BOTTOM, TOP = 0.15, 0.55, 0.3
+X_LABEL = 0.27  # below the axes
 DPI = 150
 STEPS = [1, 2, 5, 10]  # between ticks
 
@@ -47,8 +48,9 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = PANEL, left
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=8.5)
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(MaxNLocator(6, steps=STEPS, min_n_ticks=3))
+            axis.set_major_locator(MaxNLocator(5, steps=STEPS, min_n_ticks=3))
             axis.label.set_fontsize(9.5)
+        ax.xaxis.set_label_coords(0.5, -X_LABEL / (size[1] - BOTTOM - TOP))  # or every tick is measured twice
         title(ax, "")
         axes.append(ax)
     return axes

@@ -13,7 +13,7 @@ from leaspy_lib.models.course import CROSSING, ENDS, RATE, VALUE, Course, Crossi
 from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.report import plots
 from leaspy_lib.report.sections import Item, picture, shown
-from leaspy_lib.report.tables import Table, rounded_interval
+from leaspy_lib.report.tables import Table, interval, rounded_interval
 from leaspy_lib.report.wording import capitalized, event_name, setting, timeline_of
 
 MAX_PANELS = 12
@@ -64,17 +64,15 @@ def _course_table(course: Course, timeline: Timeline, crossings: Crossings) -> T
         for contrast, block in blocks.items():
             own = {key: part.droplevel([0, 1]) for key, part in block.groupby(["outcome", "quantity"], sort=False)}
             crossed = own[outcome, CROSSING].iterrows() if (outcome, CROSSING) in own else ()
-            reached = "\n".join(f"{value:g}: {_cell(row, per_time)}" for value, row in crossed)
-            values, rates = (
-                [_cell(row, factor) for _, row in own[outcome, quantity].iterrows()]
-                for quantity, factor in ((VALUE, 1), (RATE, 1 / per_time))
-            )
+            link = "later by" if contrast else "at"
+            reached = "\n".join(f"{value:g} {link} {_cell(row, per_time)}" for value, row in crossed)
+            values, rates = _line(own[outcome, VALUE], 1), _line(own[outcome, RATE], 1 / per_time)
             rows += [
                 [f"   {contrast}" if contrast else f"{outcome}, typical value", *values, reached],
-                [f"      in change per {unit}" if contrast else f"{outcome}, change per {unit}", *rates, ""],
+                [f"   and in change per {unit}" if contrast else f"{outcome}, change per {unit}", *rates, ""],
             ]
     at = [f"At age {timeline.number(t)}" if timeline.is_age else f"At {timeline.spell(t)}" for t in course.times]
-    columns = ["", *at, timeline.label(f"{'Age' if timeline.is_age else 'Time'} on reaching a value")]
+    columns = ["", *at, timeline.label("Reaches a value")]
     given = [setting(name, value) for name, value in course.subject.items() if name != FIRST_AGE]
     caption = (
         f"The typical subject{' with ' * bool(given)}{', '.join(given)}, first seen {at[0].lower()}"
@@ -99,10 +97,7 @@ def _hazard_table(model: ProgressionModel, data: Data) -> Table:
     for cause in range(1, model.n_events + 1):
         for label, words in factors.items():
             if (label := label.replace("{}", str(cause), 1)) in ratios.index:
-                ratio = ratios.loc[[label]]
-                test = p_value(np.log(ratio["estimate"]), ratio["std_error"] / ratio["estimate"])
-                event = capitalized(event_name(data.event_names, cause))
-                rows.append((event, words, _cell(ratio.assign(p_value=test).iloc[0], 1).replace("\n", ", ")))
+                rows.append((capitalized(event_name(data.event_names, cause)), words, _ratio(ratios.loc[[label]])))
     held = "the outcomes" if blueprint.association else "the stage of the disease"
     caption = f"Hazard ratios with 95% intervals, between subjects who are otherwise alike, also in {held}."
     caption += " What a covariate does through those is not counted." * bool(blueprint.covariates)
@@ -113,9 +108,24 @@ def _against(name: str, value: Any, reference: Any) -> str:
     return f"{setting(name, value)} against {reference if isinstance(reference, str) else format(reference, 'g')}"
 
 
-def _cell(row: pd.Series, factor: float) -> str:
+def _ratio(summary: pd.DataFrame) -> str:
+    """From its one row."""
+    [p] = p_value(np.log(summary["estimate"]), summary["std_error"] / summary["estimate"])
+    row = summary.iloc[0]
+    return f"{interval(*row[ENDS])}, {row.get('note') or _test(p)}"
+
+
+def _line(rows: pd.DataFrame, factor: float) -> list[str]:
+    narrowest = (rows["upper"] - rows["lower"]).where(lambda width: width > 0).min()
+    return [_cell(row, factor, narrowest * factor) for _, row in rows.iterrows()]
+
+
+def _cell(row: pd.Series, factor: float, width: float | None = None) -> str:
     """A p-value, and a warning, go on a second line."""
-    p = row.get("p_value", np.nan)
-    test = "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
-    remarks = [*[test] * (not np.isnan(p)), *["extrapolated"] * bool(row.get("extrapolated"))]
-    return f"{rounded_interval(*(row[end] * factor for end in ENDS))}\n{', '.join(remarks)}".strip()
+    remarks = filter(None, [_test(row.get("p_value", np.nan)), "extrapolated" * bool(row["extrapolated"])])
+    estimate, lower, upper = row[ENDS] * factor
+    return f"{rounded_interval(estimate, lower, upper, width)}\n{', '.join(remarks)}".strip()
+
+
+def _test(p: float) -> str:
+    return "" if np.isnan(p) else "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"

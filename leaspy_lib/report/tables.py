@@ -43,9 +43,9 @@ def interval(estimate: float, lower: float, upper: float) -> str:
     return number(estimate) + ("" if np.isnan(lower) else f" ({number(lower)} to {number(upper)})")
 
 
-def rounded_interval(estimate: float, lower: float, upper: float) -> str:
-    """With as many decimals as give its width two digits."""
-    if not 1e-4 < (width := upper - lower) < 1e9:
+def rounded_interval(estimate: float, lower: float, upper: float, width: float | None = None) -> str:
+    """With as many decimals as give its own width, or that of a neighbour, two digits."""
+    if not 1e-4 < (width := width or upper - lower) < 1e9 or np.isnan(lower):
         return interval(estimate, lower, upper)
     decimals = max(1 - int(np.floor(np.log10(width))), 0)
     return "{:z,.{n}f} ({:z,.{n}f} to {:z,.{n}f})".format(estimate, lower, upper, n=decimals).replace("-", "−")

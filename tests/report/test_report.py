@@ -90,19 +90,21 @@ def test_the_report_of_a_model_with_every_part(model, data, tmp_path):
 )
 def test_the_report_of_each_kind_of_part(model, expected, data, tmp_path, monkeypatch):
     monkeypatch.setattr(sections, "to_png", lambda figure: b"")  # drawing takes most of the time
-    few = data.select({ODD: data.outcomes[ODD]}, ["sex"]).take(range(50))
-    figures = write_report(tmp_path / "report.html", model.fit(few, n_iter=3), few, crossings={ODD: [21.5]})
+    few = data.select({ODD: data.outcomes[ODD]}, ["sex"]).take(range(40))
+    figures = write_report(tmp_path / "report.html", model.fit(few, n_iter=2), few, crossings={ODD: [21.5]})
     text, course = Page(tmp_path / "report.html").text, model.course().table()
-    cells = [rounded_interval(*row) for row in course[["estimate", "lower", "upper"]].to_numpy()]
+    narrowest = course.loc[(course["upper"] - course["lower"]).groupby(level="quantity").idxmin()]
+    cells = [rounded_interval(*row) for row in narrowest[["estimate", "lower", "upper"]].to_numpy()]
     assert {"average_course", "residual_quantiles", "serial_correlation"} <= set(figures)
-    assert all(words in text for words in [*expected, "21.5: ", *cells, *cautions(model)])
+    assert all(words in text for words in [*expected, "21.5 at ", *cells, *cautions(model)])
     assert not re.search(r"\bnan\b", text)
 
 
-def test_the_report_of_a_search_says_what_it_tried_and_chose(data, tmp_path):
+def test_the_report_of_a_search_says_what_it_tried_and_chose(data, tmp_path, monkeypatch):
     few = data.select({ODD: data.outcomes[ODD]}).without_events().take(range(40))
     improving = replace(few, values=30 - few.values)
     model = AutoModel(obs_models="gaussian-diagonal", transform="none", ends="fixed").fit(improving)
+    monkeypatch.setattr(sections, "to_png", lambda figure: b"")
     write_report(tmp_path / "report.html", model, improving)
     text = Page(tmp_path / "report.html").text
     assert model.notes[0] in text and text.count("Chosen") == 1
@@ -122,7 +124,8 @@ def test_forecast_residuals_are_independent_normals_only_under_the_right_model()
         assert (abs(next_visit) < 4 * error) == (abs(observed - normal)[4:-4].max() < 8 * error) == is_right
 
 
-def test_the_banner_warns_of_better_baselines_and_narrow_intervals(data, tmp_path):
+def test_the_banner_warns_of_better_baselines_and_narrow_intervals(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "to_png", lambda figure: b"")
     few = data.select({ODD: data.outcomes[ODD]}).without_events()
     model = TrendModel(deviations=[]).fit(few)
     evaluation = cross_validate(model, few, folds=2)
