@@ -29,7 +29,7 @@ def reading(job: Effect) -> DataSettings:
     listed = [listed] if isinstance(listed, str) else listed
     known = [*listed, *(outcome.name for outcome in job.data.outcomes or ())]
     needed = [name for name in (job.study.arm, *job.study.strata, *job.study.covariates) if not matches(name, known)]
-    return DataSettings(**job.data.given() | {"covariates": [*listed, *needed]})
+    return DataSettings.model_validate(job.data.given() | {"covariates": [*listed, *needed]})
 
 
 @engine.task
