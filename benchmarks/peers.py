@@ -16,7 +16,7 @@ from leaspy_lib.models import AutoModel, LogisticModel, TrendModel
 
 R_FITS = {
     "putamen": """nlme(y ~ plogis(exp(la) * (TIME - tau) + b), d, fixed = la + tau + b ~ 1, groups = ~ID,
-        random = pdDiag(la + tau ~ 1), start = c(-2, mean(d$TIME), 0), method = "ML")""",
+        random = pdDiag(la + tau ~ 1), start = c(-2.5, mean(d$TIME), qlogis(mean(d$y))), method = "ML")""",
     "prothro": 'lme(y ~ TIME, d, ~ 1 | ID, corExp(form = ~ TIME | ID, nugget = TRUE), method = "ML")',
     "armd": 'lme(y ~ TIME, d, ~ 1 | ID, corExp(form = ~ TIME | ID, nugget = TRUE), method = "ML")',
 }
