@@ -13,6 +13,7 @@ from leaspy_lib.parts.factor import block_diagonal
 from leaspy_lib.parts.joint_density import Derivatives, JointDensity
 
 LINGERING = 0.7  # the weight of a single draw at which a proposal has failed its subject
+SHARP_CELLS = 400  # of a subject; with each doubling beyond, its mode needs one more step to keep up with θ
 
 
 class Pace(NamedTuple):
@@ -93,7 +94,8 @@ def _approximate(
     curvature is the tables' own less (C L)(C L)ᵀ.
     """
     guide = density.guide
-    if not pace.calm:
+    cells = max(panel.values[..., 0].numel() for panel in block.panels)
+    for _ in range((not pace.calm) + (cells // SHARP_CELLS).bit_length()):
         mode = climb(guide, mode, block)[0]
     mode, root, curvature = climb(guide, mode, block, with_table=guide is density, moves=pace.refresh)
     laplace = Proposal(mode, root)

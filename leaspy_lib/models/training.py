@@ -35,7 +35,7 @@ from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
 EFFORTS, NOISE_IN_ERRORS = (4, 16), 0.05
-ONE_WAY, TRAVEL = 5, 0.15  # in spreads of a row's steps, and in its standard errors
+ONE_WAY, TRAVEL = 5, 0.03  # in spreads of a row's steps, and as a share of its value
 LOST_BY = 4  # how many times past the limit of a flat course a fit gives up
 
 
@@ -86,16 +86,15 @@ class Training:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        """The information gets ever more draws, until their number makes no difference."""
+        """The information gets ever more draws, until their number makes no difference. Rich models cost more."""
         space, theta, informations = self.fit.space, self.reported_theta, self.evidence.informations
         delta = DeltaMethod(self.blueprint, space, theta, self.n_subjects)
-        for effort in EFFORTS if space.structure.n_effects else ():
+        for effort in EFFORTS[: 1 if space.structure.is_rich else 2] if space.structure.n_effects else ():
             if delta.noise(informations) < NOISE_IN_ERRORS:
                 break
             informations = gather_evidence(space, theta, self.cohort, self.seed, effort).informations
         uncertainty = delta.uncertainty(informations)
-        if self.on_ridge:
-            uncertainty.table.loc[self._travelling(uncertainty.table["std_error"])] = np.nan
+        uncertainty.table.loc[self.drifting] = np.nan
         for name in self.blueprint.top_levels:
             if 0 in unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
                 uncertainty.table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
@@ -109,21 +108,15 @@ class Training:
     def lost(self) -> bool:
         return _is_lost(self.parameters, self.cohort)
 
-    @property
-    def on_ridge(self) -> bool:
-        return self.fit.window.on_ridge or self.limits.void_the_clock
-
     @cached_property
     def drifting(self) -> list[str]:
-        """The rows that the data leave open, if the fit ended on a ridge."""
-        return list(self.uncertainty.table.query("std_error.isna()").index) if self.on_ridge else []
-
-    def _travelling(self, errors: pd.Series) -> pd.Index:
-        """Rows that moved one way through the window, by a good share of what the curvature takes for their error."""
+        """The rows that moved far and in one direction through the window, if the fit ended on a ridge."""
+        if not (self.fit.window.on_ridge or self.limits.void_the_clock):
+            return []
         traces = self.traces.iloc[-self.fit.window.length :, 1:]
-        half, steps = len(traces) // 2, traces.diff().iloc[1:]
-        travel = (traces.iloc[half:].mean() - traces.iloc[:half].mean()).abs()
-        return errors.index[(travel > ONE_WAY * steps.std()) & (travel > TRAVEL * errors)]
+        early, late = traces.iloc[: len(traces) // 2].mean(), traces.iloc[len(traces) // 2 :].mean()
+        travel = (late - early).abs()
+        return list(travel.index[(travel > ONE_WAY * traces.diff().std()) & (travel > TRAVEL * early.abs())])
 
 
 def criteria(likelihood: Likelihood, n_parameters: int, n_subjects: int) -> dict[str, float]:

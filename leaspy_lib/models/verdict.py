@@ -18,7 +18,7 @@ def verdict_on(training: Training) -> tuple[bool, str]:
     doubts = _doubts(training)
     if training.drifting or training.limits.void_the_clock:
         opening = f"Converged in likelihood only after {done} iterations."
-        doubts += ["The course within the data and its forecasts stand.", TRY_AUTO]
+        doubts += ["The course within the data and its forecasts stand.", *[TRY_AUTO] * training.limits.void_the_clock]
     elif not training.blueprint.structure.n_effects:
         opening = f"Converged after {done} iterations, to the maximum of the exact likelihood."
     else:

@@ -68,3 +68,11 @@ def test_a_small_cohort_widens_forecasts_by_what_refits_show(tmp_path):
     assert added.mean() / 1.96**2 == pytest.approx(plain[..., ::2].var(0, ddof=1).mean(), rel=0.4)
     fits[0].save(tmp_path / "model.json")
     np.testing.assert_allclose(ends(load(tmp_path / "model.json")), wide[0], atol=1e-6)
+
+
+def test_subjects_with_hundreds_of_visits_converge_as_others_do():
+    true = LogisticModel.from_parameters(BASE, NAMES).canonical()
+    model = LogisticModel(source_dimension=1).fit(
+        true.simulate(60, 0, replace(VISITS, n_visits=600, interval=0.013)).data
+    )
+    assert model.verdict.startswith("Converged after") and len(model.traces) < 40

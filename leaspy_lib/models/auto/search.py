@@ -16,6 +16,7 @@ ABOUT_EVENTS = ("nb_events", "association", "baseline_hazard", "hazard_time")
 EVERY_DEVIATION = ["level", "slope", "serial"]
 MOST_LEVELS, MOST_SOURCES, MOST_SAMPLED = 7, 6, 8
 LEAST_COVERAGE = 0.935
+FAIR_COVERAGE, DEAREST = 0.92, 0.03  # from there on, more coverage is worth at most this share of the forecast score
 NO_WORSE = 0.004  # a share of the forecast score that counts as a tie, unless the difference is clear
 
 
@@ -192,6 +193,10 @@ def _bic(candidate: Candidate) -> float:
     return candidate.bic
 
 
+def _score(candidate: Candidate) -> float:
+    return float(candidate.forecasts.losses.sum())
+
+
 def covers(candidate: Candidate, finalists: list[Candidate]) -> bool:
     """Unless its 95% intervals clearly cover too little, while another's cover more."""
     _, coverage, error = candidate.forecasts
@@ -203,10 +208,13 @@ def _best(finalists: list[Candidate]) -> Candidate:
     if len(finalists) == 1:
         return finalists[0]
     covering = [each for each in finalists if covers(each, finalists)]
-    leader = min(covering, key=lambda each: each.forecasts.losses.sum())
+    fair = [each for each in finalists if each.forecasts.coverage >= FAIR_COVERAGE]
+    if fair and min(map(_score, covering)) > (1 + DEAREST) * min(map(_score, fair)):
+        covering = fair
+    leader = min(covering, key=_score)
 
     def is_no_worse(other: Candidate) -> bool:
         gaps = other.forecasts.losses - leader.forecasts.losses
-        return bool(gaps.sum() <= min(NO_WORSE * leader.forecasts.losses.sum(), 2 * np.linalg.norm(gaps - gaps.mean())))
+        return bool(gaps.sum() <= min(NO_WORSE * _score(leader), 2 * np.linalg.norm(gaps - gaps.mean())))
 
     return min(filter(is_no_worse, covering), key=lambda each: (not each.has_clock, each.bic))

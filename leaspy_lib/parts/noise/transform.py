@@ -29,15 +29,19 @@ class Transform(Part):
         return [Parameter("transform_slope", meaning, POSITIVE, columns=knots, free=free, step=0.7, absent="inside")]
 
     def forward(self, values: Values, y: Tensor) -> tuple[Tensor, Tensor]:
-        """h(y) and h′(y)."""
-        knots, slopes, heights = self._pieces(values)
-        start, slope, bend, height = self._piece_of(y[None], knots, knots, slopes, heights)
-        run = y - start
-        return height + run * torch.addcmul(slope, bend, run, value=0.5), torch.addcmul(slope, bend, run)
+        """h(y) and h′(y). Each piece adds its rise in slope, for the share of it that lies below y."""
+        knots, slopes, _ = self._pieces(values)
+        edges, (first, *_), rises = knots.split(1, 2), slopes.split(1, 2), slopes.diff(dim=2).split(1, 2)
+        height, slope = torch.addcmul(edges[0], first, y - edges[0]), first
+        for left, right, rise in zip(edges, edges[1:], rises, strict=False):
+            share = ((y - left) / (right - left)).clamp(0, 1)
+            area = share * (y - left - share * (right - left) / 2)
+            height, slope = torch.addcmul(height, rise, area), torch.addcmul(slope, rise, share)
+        return height, slope
 
     def inverse(self, values: Values, h: Tensor) -> Tensor:
         knots, slopes, heights = self._pieces(values)
-        start, slope, bend, height = self._piece_of(h, heights, knots, slopes, heights)
+        start, slope, bend, height = self._piece_of(h, knots, slopes, heights)
         rise = h - height
         return start + 2 * rise / (slope + (slope.square() + 2 * bend * rise).clamp_min(0).sqrt())
 
@@ -49,9 +53,9 @@ class Transform(Part):
         return knots, relative * unit, knots[:, :, :1] + torch.cat([torch.zeros_like(unit), rises * unit], 2)
 
     @staticmethod
-    def _piece_of(x: Tensor, edges: Tensor, knots: Tensor, slopes: Tensor, heights: Tensor) -> list[Tensor]:
-        """Where the piece that holds `x` starts, and h′, h″ and h there. Pieces 0 and N_KNOTS are the outer lines."""
-        piece = torch.stack([x >= edge for edge in edges.split(1, 2)]).sum(0)
+    def _piece_of(h: Tensor, knots: Tensor, slopes: Tensor, heights: Tensor) -> list[Tensor]:
+        """Where the piece that holds `h` starts, and h′, h″ and h there. Pieces 0 and N_KNOTS are the outer lines."""
+        piece = torch.stack([h >= edge for edge in heights.split(1, 2)]).sum(0)
         flat = torch.zeros_like(slopes[:, :, :1])
         bends = torch.cat([flat, slopes.diff(dim=2) / knots.diff(dim=2), flat], 2)
         left = (piece - 1).clamp_min(0)
