@@ -15,6 +15,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.evaluation import cross_validate, validate
 from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses, visit_ranks
 from leaspy_lib.models import (
+    AutoModel,
     ConstantModel,
     JointModel,
     LMEModel,
@@ -24,6 +25,7 @@ from leaspy_lib.models import (
 )
 from leaspy_lib.studies import trial_power
 
+SEVEN = ("paquid", "pbc", "aids", "armd", "renal", "prothro", "btheb")
 REAL = {"paquid": (1, 0.1000), "pbc": (2, 0.0694)}  # sources, and the error of Leaspy's forecasts
 
 
@@ -62,12 +64,27 @@ def forecasts(options: Namespace) -> Rows:
 
 def baselines(options: Namespace) -> Rows:
     """The three baselines on every real cohort, cross-validated: the mean absolute error, and coverage."""
-    for name in ("paquid", "pbc", "aids", "armd", "renal", "prothro", "btheb"):
+    for name in SEVEN:
         scored = losses(
             cross_validate(ConstantModel(), clean(name), boosting=True).forecasts.query("method != 'model'")
         )
         means = scored.groupby("method", observed=True)[["mae", "coverage"]].mean().stack()
         yield {"cohort": name} | {" ".join(key): value for key, value in means.items()}
+
+
+def auto(options: Namespace) -> Rows:
+    """AutoModel in five folds, by the position of the ID as text. With events, as `cross_validate` makes them."""
+    for name in SEVEN:
+        data, scored, converged = clean(name), [], 0
+        for fold in range(5):
+            held_out = np.arange(data.n_subjects) % 5 == fold
+            model = AutoModel().fit(data.take(~held_out))
+            scored.append(losses(forecast_later_visits({"auto": model}, data.take(held_out), 2)))
+            converged += model.converged
+        yield {"cohort": name, "converged": converged, **pd.concat(scored)[["mae", "coverage"]].mean()}
+    evaluation = cross_validate(AutoModel(), clean("pbc-events"), landmark=5, horizon=8)
+    means = losses(evaluation.forecasts.query("method == 'model'"))[["mae", "coverage"]].mean()
+    yield {"cohort": "pbc-events", **means, **evaluation.event_scores.iloc[0][["auc", "brier", "predicted_risk"]]}
 
 
 def risks(options: Namespace) -> Rows:
@@ -126,4 +143,4 @@ def trials(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [forecasts, baselines, risks, coverage, alarms, trials], cohorts=200)
+    main(__doc__, [forecasts, baselines, auto, risks, coverage, alarms, trials], cohorts=200)
