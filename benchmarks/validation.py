@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.common import REFERENCES, Rows, clean, main, refereed
 from benchmarks.truths import KINDS, RICH, Case, cohort, truth
 from leaspy_lib import VisitDesign
-from leaspy_lib.models import LogisticModel
+from leaspy_lib.models import AutoModel, LogisticModel
 from leaspy_lib.studies import recovery_study
 from tests.dense import Posterior, subjects_of
 
@@ -79,6 +79,15 @@ def filtering(options: Namespace) -> Rows:
         yield {"values": name, "mean": errors.mean(), "spread": errors.std(), "largest": np.abs(errors).max()}
 
 
+def plain(options: Namespace) -> Rows:
+    """How often AutoModel chooses the plain logistic model that 200 subjects were simulated from."""
+    for name in ("logistic", "one outcome"):
+        cases = [truth(name, seed) for seed in range(options.seeds)]
+        fits = [AutoModel().fit(true.simulate(200, seed=seed).data) for seed, true in enumerate(cases)]
+        right = sum(type(fit.chosen) is LogisticModel and fit.n_parameters == cases[0].n_parameters for fit in fits)
+        yield {"model": name, "cohorts": len(fits), "right": right}
+
+
 def clusters(options: Namespace) -> Rows:
     """In ten cohorts of 400 subjects: the adjusted Rand index, and BIC's choice among 1 to 4 clusters."""
     for name, parameters in MIXTURES.items():
@@ -115,4 +124,4 @@ def sources(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [maxima, coverage, rich, filtering, clusters, sources], seeds=20, cohorts=200, kinds=KINDS)
+    main(__doc__, [maxima, coverage, rich, filtering, plain, clusters, sources], seeds=20, cohorts=200, kinds=KINDS)
