@@ -11,7 +11,7 @@ import sys
 from argparse import Namespace
 from statistics import median
 
-from benchmarks.common import Rows, clean, main, shared, timed
+from benchmarks.common import REFERENCES, Rows, clean, main, shared, timed
 from leaspy_lib.models import AutoModel, LogisticModel, TrendModel
 
 R_FITS = {
@@ -24,10 +24,12 @@ R_PROGRAM = """library(nlme); d <- na.omit(read.csv(commandArgs(TRUE)[1])); name
 cat(median(replicate(5, system.time(summary({fit}))[1])))"""
 IN_A_TREE = """
 import json, sys, time, torch
+from benchmarks.common import REFERENCES, clean
 from benchmarks.truths import truth
 torch.set_num_threads(1)
-true, size, times = truth(sys.argv[1]), int(sys.argv[2]), []
-data = true.simulate(size, seed=1).data
+name, size, times = sys.argv[1], int(sys.argv[2]), []
+true = truth(name) if size else REFERENCES[name].model
+data = true.simulate(size, seed=1).data if size else clean(REFERENCES[name].cohort)
 for seed in range(2 if size > 5000 else 12):
     began = time.process_time()
     model = true.clone().fit(data, seed=seed)
@@ -76,9 +78,9 @@ def parts(options: Namespace) -> Rows:
 
 
 def release(options: Namespace) -> Rows:
-    """Our time over the release's, on simulated cohorts."""
+    """Our time over the release's, on simulated cohorts, or with a size of 0 on the reference cohorts."""
     for size in options.subjects:
-        for kind in options.kinds:
+        for kind in options.kinds if size else REFERENCES:
             ours, theirs = (_in_tree(folder, kind, size) for folder in (".", options.release))
             row = {"model": kind, "subjects": size, "fit": ours[0] / theirs[0], "with errors": ours[1] / theirs[1]}
             yield row | {"gain in log-likelihood": ours[2] - theirs[2]}
@@ -90,5 +92,5 @@ def _in_tree(folder: str, kind: str, size: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    kinds = ["logistic", "linear", "student", "covariates", "joint", "mixture"]
-    main(__doc__, [nlme, parts, release], release="../release", subjects=[300], kinds=kinds)
+    kinds = ["logistic", "linear", "student", "covariates", "mixture"]
+    main(__doc__, [nlme, parts, release], release="../release", subjects=[0, 300], kinds=kinds)

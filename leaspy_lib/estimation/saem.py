@@ -27,6 +27,7 @@ CLIMBING = Pace(draws=17)
 FAR_GAIN, FAR_DRAWS, REFRESH_EVERY, LEARNING, FAILED_SHARE = 5, 11, 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
 LOOK_EVERY = 20
+MOST_KEPT = 200_000  # subjects, beyond which keeping their approximations would take too much memory
 # Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
 WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
 
@@ -77,7 +78,8 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
             random = np.random.default_rng([schedule.seed, 1, done])  # so that a checkpoint needs no random state
             adapts = _adapts(space, state, burn_in is not None and done > burn_in, len(cohort))
             pace = _pace(state, window, done, None if burn_in is None else done - burn_in, adapts)
-            state = step(space, state, blocks, random, pace)
+            keeps = burn_in is not None and not adapts and len(cohort) <= MOST_KEPT
+            state = step(space, state, blocks, random, pace._replace(keeps=keeps))
             latest = (state.theta, state.gradient, state.log_likelihood)
             trace = Trace(*(torch.cat(pair) for pair in zip(trace, latest, strict=True)))
             schedule.report(done + 1, float(state.log_likelihood))

@@ -147,7 +147,7 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     usable = (height + direction.sum(1)).isfinite()
     accepted = usable & ((height > state.log_likelihood - likelihood_slack(n_subjects)) | (state.reach < 0.05))
     kept = [
-        old._replace(chain=new.chain) if old.adapt == new.adapt else new
+        old._replace(chain=new.chain) if (old.adapt, old.root.shape) == (new.adapt, new.root.shape) else new
         for old, new in zip(state.walkers, walkers, strict=True)
     ]
     retreated = state._replace(reach=state.reach * 0.3, walkers=kept)

@@ -24,10 +24,11 @@ class Pace(NamedTuple):
     refresh: bool = True  # whether to move the modes, and work the curvature out anew
     momentum: float = 0.0
     learning: float | None = None  # the rate at which proposals adapt; None for the normal approximations alone
+    keeps: bool = False  # whether those approximations are kept until the next refresh
 
 
 class Walkers(NamedTuple):
-    """What a block's subjects carry from one iteration to the next. The last four are empty until they adapt."""
+    """What a block's subjects carry from one iteration to the next. The last four are empty until they are needed."""
 
     mode: Tensor  # (R, D, N)
     chain: Tensor  # (R, D, N), in the unit cube
@@ -58,14 +59,18 @@ def sweep(
     density: JointDensity, pace: Pace, block: Block, walkers: Walkers, generator: torch.Generator
 ) -> tuple[Walkers, Sums]:
     adapts, curvature = pace.learning is not None, None
-    around, follow = Proposal(walkers.centre, walkers.root, share=walkers.share), walkers.follow
-    if pace.refresh or not adapts:
+    around, follow = Proposal(walkers.mode, walkers.root), walkers.follow
+    if walkers.adapt:
+        around = Proposal(walkers.centre, walkers.root, share=walkers.share)
+    if pace.refresh or not follow.numel():
         laplace, follow, curvature = _approximate(density, pace, block, walkers.mode)
         if pace.learning and walkers.adapt:
             around = around._replace(centre=around.centre + (laplace.centre - walkers.mode) * (1 - walkers.share))
         else:
             around = defended(laplace) if adapts else laplace
         walkers = walkers._replace(mode=laplace.centre)
+        if pace.keeps and not _sharpness(block):
+            walkers = walkers._replace(root=laplace.root, follow=follow.float())
 
     points = orbit(walkers.chain, pace.draws, generator)
     draws = draws_at(density, block, around, points)
@@ -94,8 +99,7 @@ def _approximate(
     curvature is the tables' own less (C L)(C L)ᵀ.
     """
     guide = density.guide
-    cells = max(panel.values[..., 0].numel() for panel in block.panels)
-    for _ in range((not pace.calm) + (cells // SHARP_CELLS).bit_length()):
+    for _ in range((not pace.calm) + _sharpness(block)):
         mode = climb(guide, mode, block)[0]
     mode, root, curvature = climb(guide, mode, block, with_table=guide is density, moves=pace.refresh)
     laplace = Proposal(mode, root)
@@ -118,6 +122,10 @@ def _approximate(
         information[:, start:stop, start:stop] += own
         start = stop
     return laplace, follow, information
+
+
+def _sharpness(block: Block) -> int:
+    return (max(panel.values[..., 0].numel() for panel in block.panels) // SHARP_CELLS).bit_length()
 
 
 def _with_effects_following(score: Derivatives, follow: Tensor) -> Tensor:

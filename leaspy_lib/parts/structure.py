@@ -58,7 +58,8 @@ class Structure:
     def n_parameters(self) -> int:
         """The free numbers, less the directions that change nothing."""
         free = sum(np.count_nonzero(np.unique(each.numbering())) for each in self.parameters.values())
-        return int(free - sum(moves.shape[1] for part in self.parts for _, moves in part.idle(self.first_values())))
+        values = self.first_values()
+        return int(free - sum(moves.shape[1] for part in self.parts for _, moves in part.idle(values)))
 
     @cached_property
     def is_rich(self) -> bool:
