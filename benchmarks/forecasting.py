@@ -84,7 +84,7 @@ def auto(options: Namespace) -> Rows:
         yield {"cohort": name, "converged": converged, **pd.concat(scored)[["mae", "coverage"]].mean()}
     evaluation = cross_validate(AutoModel(), clean("pbc-events"), landmark=5, horizon=8)
     means = losses(evaluation.forecasts.query("method == 'model'"))[["mae", "coverage"]].mean()
-    yield {"cohort": "pbc-events", **means, **evaluation.event_scores.iloc[0][["auc", "brier", "predicted_risk"]]}
+    yield {"cohort": "pbc-events", **means, **evaluation.event_scores.iloc[0][["auc", "brier", "predicted"]]}
 
 
 def risks(options: Namespace) -> Rows:

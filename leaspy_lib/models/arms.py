@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtr
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
@@ -15,7 +16,8 @@ from leaspy_lib.models.covariates import Covariate
 from leaspy_lib.parts.blocks import Panel
 
 TRIAL_WORDS = re.compile(r"\b(arm|treat\w*|trt\w*|drug|therapy|placebo|active|control)\b", re.IGNORECASE)
-ALIKE, APART = 3.0, 2.5  # in standard errors
+ALIKE, ALIKE_IF_NAMED = 0.1, 0.005  # the chance of so large a gap at entry
+APART = 2.5  # in standard errors
 NEVER = 1e14  # a later start of treatment is none
 
 
@@ -29,12 +31,14 @@ def like_an_arm(covariate: Covariate, data: Data) -> bool:
         np.column_stack([each.scale(column) for each, column in zip(data.outcomes.values(), rows.T, strict=True)])
         for rows in (data.values[data.starts[:-1]], data.values[data.starts[1:] - 1])
     )
-    if _largest_gap(groups, np.column_stack([first, data.first_times])) > ALIKE:
-        return False
+    at_entry = np.column_stack([first, data.first_times])
+    chance = 2 * ndtr(-_largest_gap(groups, at_entry)) * groups.shape[1] * at_entry.shape[1]
     changes = pd.DataFrame(last - first)
     overall = (changes / changes.std()).mean(axis=1).to_numpy()[:, None]
     words = " ".join([covariate.name, *covariate.levels]).replace("_", " ")
-    return bool(TRIAL_WORDS.search(words)) or _largest_gap(groups, overall) > APART
+    if TRIAL_WORDS.search(words):
+        return bool(chance > ALIKE_IF_NAMED)
+    return bool(chance > ALIKE and _largest_gap(groups, overall) > APART)
 
 
 def supposing(blueprint: Blueprint, treatment: str | bool) -> Callable[[Panel], Panel]:

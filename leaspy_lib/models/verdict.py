@@ -85,7 +85,7 @@ def _doubts(training: Training) -> list[str]:
         doubts.append("The data show no spread of speeds.")
     doubts += [
         f"The groups of {each.name!r} start alike, as a trial's arms do. Their years_earlier and times_faster hold "
-        f"from birth, and do not measure a treatment: use treatment={each.name!r}, or treatment_effect."
+        f"from birth. If it is a treatment, use treatment={each.name!r}, or treatment_effect."
         for each in training.blueprint.covariates
         if each.like_an_arm
     ]

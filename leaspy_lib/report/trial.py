@@ -1,21 +1,18 @@
 """The report of a trial, as one HTML file that needs nothing else."""
 
-from base64 import b64encode
 from collections.abc import Iterator
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, StrictUndefined
 
 from leaspy_lib.data import Timeline
 from leaspy_lib.data.problems import count
-from leaspy_lib.files import replacing
 from leaspy_lib.report import tables
+from leaspy_lib.report.page import write_page
 from leaspy_lib.report.plots.trials import arm_means
-from leaspy_lib.report.sections import Item, Picture, picture, shown
+from leaspy_lib.report.sections import Item, picture, shown
 from leaspy_lib.report.tables import Table, interval, number
 from leaspy_lib.report.wording import timeline_of
 from leaspy_lib.studies import TreatmentEffect
@@ -33,18 +30,7 @@ def write_trial_report(
         "Subjects and model": list(_design(effect)),
     }
     left_out = [f"Left out: {reason} ({total:,})." for reason, total in effect.trial.blind.dropped.items()]
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["base64"] = lambda png: b64encode(png).decode()
-    page = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8")).render(
-        title=title,
-        converged=effect.model.converged,
-        verdict=conclusions(effect),
-        notes=[*effect.notes, *left_out],
-        sections=content,
-    )
-    with replacing(Path(path)) as temporary:
-        temporary.write_text(page, encoding="utf-8")
-    return {item.name: item.png for item in content["Means by arm"] if isinstance(item, Picture) and item.name}
+    return write_page(path, title, effect.model.converged, conclusions(effect), [], [*effect.notes, *left_out], content)
 
 
 def conclusions(effect: TreatmentEffect) -> list[str]:
