@@ -4,6 +4,7 @@ The score s_i(ρ) is the slope of subject i's marginal log-likelihood in the pac
 posterior mean of the joint density's slope in `treated_speed`. It is worked out at a few paces, and interpolated.
 """
 
+import math
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -111,7 +112,7 @@ class Scores:
         cohort = self.blueprint.cohort(self.data).take(np.tile(np.arange(count), len(paces)))
         cohort.covariates[:, -2], cohort.covariates[:, -1] = np.log(paces).repeat(count), 1
         values = {name: each.to(self.device, copy=name == SPEED) for name, each in self.values.items()}
-        values[SPEED][..., -2] = np.e
+        values[SPEED][..., -2] = math.e
         density, scores = structure.density(values), np.empty((len(cohort), len(self._wanted)))
         dtype = torch.float32 if structure.n_effects else torch.float64
         for block in pack(replace(cohort, values=cohort.values + self.lift), self.device, dtype):
