@@ -110,13 +110,19 @@ class Training:
 
     @cached_property
     def drifting(self) -> list[str]:
-        """The rows that moved far and in one direction through the window, if the fit ended on a ridge."""
+        """The rows that moved far and in one direction to the window's end, if the fit ended on a ridge."""
         if not (self.fit.window.on_ridge or self.limits.void_the_clock):
             return []
-        traces = self.traces.iloc[-self.fit.window.length :, 1:]
-        early, late = traces.iloc[: len(traces) // 2].mean(), traces.iloc[len(traces) // 2 :].mean()
-        travel = (late - early).abs()
-        return list(travel.index[(travel > ONE_WAY * traces.diff().std()) & (travel > TRAVEL * early.abs())])
+        length = self.fit.window.length
+        whole, lately = (_travelled(self.traces.iloc[-length // part :, 1:], 1 / part) for part in (1, 2))
+        return list(whole.index[whole & (lately | self.limits.void_the_clock)])
+
+
+def _travelled(traces: pd.DataFrame, share: float) -> pd.Series:
+    """Whether each column went this share of the way that marks a ridge, from the earlier rows to the later."""
+    early, late = traces.iloc[: len(traces) // 2].mean(), traces.iloc[len(traces) // 2 :].mean()
+    travel = (late - early).abs() / share
+    return (travel > ONE_WAY * traces.diff().std()) & (travel > TRAVEL * early.abs())
 
 
 def criteria(likelihood: Likelihood, n_parameters: int, n_subjects: int) -> dict[str, float]:

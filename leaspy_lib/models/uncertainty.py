@@ -65,6 +65,7 @@ class DeltaMethod:
         weak = [axis for axis in free.norm(dim=0).argsort()[-MOST_BENT:] if free[:, axis].norm() > BENDS_FROM]
         if weak and self.space.size <= MOST_STORED:
             ends = ends + self._bends(free, torch.stack(weak))
+            errors = (ends[1] - ends[0]) / (2 * self.quantile)  # at its peak a row has no slope, yet it is not exact
         points = torch.cat([torch.stack([self._centre, self._centre + 1e-6 * errors]), ends])
         pieces = zip(self.rows, points.split([len(each.labels) for each in self.rows], 1), strict=True)
         centre, nudged, *shown = torch.cat(
