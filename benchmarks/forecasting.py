@@ -13,7 +13,7 @@ from benchmarks.common import Rows, clean, main
 from benchmarks.truths import KINDS, truth
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation import cross_validate, validate
-from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses, visit_ranks
+from leaspy_lib.evaluation.forecast_scores import forecast_later_visits, losses
 from leaspy_lib.models import (
     AutoModel,
     ConstantModel,
@@ -23,6 +23,7 @@ from leaspy_lib.models import (
     Model,
     ProgressionModel,
 )
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.studies import trial_power
 
 SEVEN = ("paquid", "pbc", "aids", "armd", "renal", "prothro", "btheb")

@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from leaspy_lib.data import Data, Outcome
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.times import Times, as_table, positions_in
 
 MOST_PAIRS, FEWEST_PAIRS = 30_000, 10

@@ -10,8 +10,8 @@ import pandas as pd
 from leaspy_lib.data import Data
 from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation.landmarks import Window, follow_up, landmark_risks
 from leaspy_lib.models import Model, ProgressionModel
+from leaspy_lib.models.landmarks import Window, follow_up, landmark_risks
 
 
 def sample(data: Data, size: int) -> Data:

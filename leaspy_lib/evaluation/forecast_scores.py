@@ -9,32 +9,15 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from leaspy_lib.data import Data
+from leaspy_lib.models.scores import PROBABILITIES, crps, rounded, visit_ranks
 from leaspy_lib.models.times import Times
 
 MODEL = "model"
-# Midpoints of twenty equal slices, whose ends bound the 95% interval.
-PROBABILITIES = np.arange(0.5, 20) / 20
 MAX_HORIZON_GROUPS = 4
 
 
 class Forecaster(Protocol):
     def forecast_quantiles(self, data: Data, times: Times, probabilities: Sequence[float]) -> np.ndarray: ...
-
-
-def rounded(value: float) -> float:
-    """To two significant digits."""
-    return float(f"{value:.2g}")
-
-
-def visit_ranks(data: Data) -> np.ndarray:
-    """0 for each subject's first visit, 1 for the second, and so on."""
-    return np.arange(data.n_visits) - data.starts[data.subject_of_visit]
-
-
-def crps(quantiles: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """The continuous ranked probability score, as twice the mean pinball loss at `PROBABILITIES` (the last axis)."""
-    errors = observed[..., None] - quantiles
-    return 2 * np.mean(errors * (PROBABILITIES - (errors < 0)), axis=-1)
 
 
 def forecast_later_visits(models: Mapping[str, Forecaster], data: Data, known_visits: int) -> pd.DataFrame:

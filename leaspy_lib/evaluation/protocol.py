@@ -14,10 +14,11 @@ from leaspy_lib.data.portrait import FEWEST_DESCRIBED
 from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.folds import Contender, sample
-from leaspy_lib.evaluation.forecast_scores import MODEL, Forecaster, forecast_later_visits, spreads, visit_ranks
-from leaspy_lib.evaluation.landmarks import Window, choose_windows
+from leaspy_lib.evaluation.forecast_scores import MODEL, Forecaster, forecast_later_visits, spreads
 from leaspy_lib.evaluation.result import Evaluation
 from leaspy_lib.models import ConstantModel, LMEModel
+from leaspy_lib.models.landmarks import Window, choose_windows
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.settings import whole_number
 from leaspy_lib.workers import spread
 

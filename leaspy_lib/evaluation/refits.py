@@ -9,8 +9,8 @@ import pandas as pd
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.models import Model, ProgressionModel
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.settings import choose_device, whole_number
 from leaspy_lib.models.summary import descriptions
 from leaspy_lib.workers import spread

@@ -9,7 +9,8 @@ import pandas as pd
 from leaspy_lib.data.signature import Overlap
 from leaspy_lib.evaluation import forecast_scores as scores
 from leaspy_lib.evaluation.forecast_scores import MODEL
-from leaspy_lib.evaluation.landmarks import ANY_EVENT, Window, score_landmark
+from leaspy_lib.evaluation.landmarks import ANY_EVENT, score_landmark
+from leaspy_lib.models.landmarks import Window
 
 RISK_METRICS = {name: name for name in ("auc", "auc_lower", "auc_upper", "brier", "brier_null")} | {
     "predicted": "predicted_risk",

@@ -7,21 +7,10 @@ Censoring is taken to be independent of the risk. Intervals take the weights as 
 import numpy as np
 import pandas as pd
 
+from leaspy_lib.models.scores import censoring_weights
+
 Z95 = 1.959964
 MIN_GROUP_SIZE = 20
-
-
-def censoring_weights(times: np.ndarray, causes: np.ndarray, horizon: float) -> np.ndarray:
-    """One over the Kaplan–Meier chance of staying in view until one's state at the horizon is known; 0 if it never is.
-
-    A weighted share of events is then the Aalen–Johansen estimate of the cumulative incidence.
-    """
-    lost = (causes == 0) & (times < horizon)
-    # An event tied with a censoring came first.
-    in_view_until = np.where(lost, times, np.nextafter(np.minimum(times, horizon), -np.inf))
-    _, step, leaving = np.unique(in_view_until, return_inverse=True, return_counts=True)
-    in_view = np.cumprod(1 - np.bincount(step, lost) / leaving[::-1].cumsum()[::-1])[step]
-    return np.divide(1.0, in_view, out=np.zeros(len(times)), where=~lost)
 
 
 def auc(risks: np.ndarray, cases: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

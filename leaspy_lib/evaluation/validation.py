@@ -10,10 +10,10 @@ from leaspy_lib.data.portrait import FEWEST_DESCRIBED
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.degradation import signs_of_degradation
 from leaspy_lib.evaluation.folds import Contender
-from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.evaluation.protocol import SAMPLE_SIZE, Protocol
 from leaspy_lib.evaluation.result import Evaluation
 from leaspy_lib.models import Model
+from leaspy_lib.models.landmarks import follow_up
 
 NOTABLE, MOST_NAMED = 0.5, 5  # differences between the cohorts, in standard deviations
 

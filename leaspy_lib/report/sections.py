@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from leaspy_lib.data import Data, Timeline
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.folds import sample
-from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.models import AutoModel, ProgressionModel
 from leaspy_lib.models.base import Model
 from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.models.individuals import line_columns
+from leaspy_lib.models.landmarks import follow_up
 from leaspy_lib.parts.noise.deviations import SERIAL
 from leaspy_lib.report import plots, tables
 from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png

@@ -5,10 +5,10 @@ import pandas as pd
 
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation.folds import sample
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.evaluation.refits import repeated, require_progression
 from leaspy_lib.evaluation.risk_scores import quantile_groups
 from leaspy_lib.models import ProgressionModel
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.settings import whole_number
 
 PERCENTILES = (10, 50, 90)

@@ -11,9 +11,9 @@ from leaspy_lib.data import Data, Outcome
 from leaspy_lib.data.signature import id_hashes
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import bootstrap, cross_validate
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
-from leaspy_lib.evaluation.landmarks import choose_window, choose_windows, follow_up, landmark_risks
 from leaspy_lib.models import ConstantModel, JointModel, LMEModel, LogisticModel, VisitDesign, build_model
+from leaspy_lib.models.landmarks import choose_window, choose_windows, follow_up, landmark_risks
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.workers import using
 
 PREDICTED = ["estimate", "lower", "upper"]

@@ -4,7 +4,8 @@ import pytest
 from scipy.stats import norm
 from statsmodels.regression.linear_model import OLS
 
-from leaspy_lib.evaluation.forecast_scores import PROBABILITIES, crps, paired_differences
+from leaspy_lib.evaluation.forecast_scores import paired_differences
+from leaspy_lib.models.scores import PROBABILITIES, crps
 
 
 def test_crps_is_close_to_the_normal_closed_form():

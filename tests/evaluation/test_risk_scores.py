@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from statsmodels.duration.survfunc import CumIncidenceRight
 from statsmodels.stats.proportion import proportion_confint
 
-from leaspy_lib.evaluation.risk_scores import auc, calibration, censoring_weights, score_risks
+from leaspy_lib.evaluation.risk_scores import auc, calibration, score_risks
+from leaspy_lib.models.scores import censoring_weights
 
 HORIZON = 1.0
 

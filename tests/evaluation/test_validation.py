@@ -9,9 +9,9 @@ from leaspy_lib import load
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import cross_validate, validate
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
-from leaspy_lib.evaluation.landmarks import follow_up
 from leaspy_lib.models import ConstantModel, JointModel, LogisticModel, TrendModel, VisitDesign
+from leaspy_lib.models.landmarks import follow_up
+from leaspy_lib.models.scores import visit_ranks
 
 QUICK = {"folds": 2}
 WINDOW = {"landmark": 1, "horizon": 4}

@@ -7,12 +7,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from leaspy_lib.data import Data, Timeline
 from leaspy_lib.errors import InputError, unknown
-from leaspy_lib.evaluation import landmarks
 from leaspy_lib.evaluation.folds import sample
-from leaspy_lib.evaluation.risk_scores import censoring_weights, quantile_groups
-from leaspy_lib.models import ProgressionModel
+from leaspy_lib.evaluation.risk_scores import quantile_groups
+from leaspy_lib.models import ProgressionModel, landmarks
 from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.models.individuals import FIRST_VISIT
+from leaspy_lib.models.scores import censoring_weights
 from leaspy_lib.report.figures import (
     BLUE,
     GREY,

@@ -8,9 +8,9 @@ from scipy.special import ndtr, ndtri
 from leaspy_lib.data import Data
 from leaspy_lib.errors import unknown
 from leaspy_lib.evaluation.folds import sample
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.evaluation.refits import repeated
 from leaspy_lib.models import Model
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.report.figures import BLUE, GREY, given_or_new, literal, title
 
 MOST_FORECASTS, MOST_VISITS, MOST_LAGS, FEWEST_PAIRS = 600, 12, 5, 10

@@ -10,9 +10,9 @@ from scipy.special import ndtri, stdtrit
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError, unknown
-from leaspy_lib.evaluation.forecast_scores import visit_ranks
 from leaspy_lib.evaluation.refits import repeated, require_progression
 from leaspy_lib.models import Model, ProgressionModel, TrendModel
+from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.settings import whole_number
 from leaspy_lib.studies.trials import blind
 from leaspy_lib.studies.trials.arms import Trial, as_numbers
