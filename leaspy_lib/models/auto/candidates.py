@@ -1,4 +1,4 @@
-"""A model that the search tries: its fit, its likelihood, and how well it forecasts."""
+"""A model that the search tries: its fit, its likelihood, and how well it predicts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,18 +11,21 @@ from leaspy_lib.data import Data
 from leaspy_lib.estimation.inference.likelihood import marginal_likelihood
 from leaspy_lib.estimation.starts.rivals import extended
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.design import VisitDesign
+from leaspy_lib.models.landmarks import choose_windows, follow_up, landmark_risks
+from leaspy_lib.models.limits import WIDE_SPANS, Limits
 from leaspy_lib.models.parameters import arrays
 from leaspy_lib.models.planning import plan
 from leaspy_lib.models.prediction.posteriors import Posteriors
 from leaspy_lib.models.progression import ProgressionModel
 from leaspy_lib.models.result import Result
+from leaspy_lib.models.scores import PROBABILITIES, censoring_weights, crps, visit_ranks
 from leaspy_lib.models.settings import FitSettings, choose_device
 from leaspy_lib.models.training import Training, criteria, train
 from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
 KNOWN_VISITS, MOST_FORECASTS = 2, 2500
-PROBABILITIES = np.arange(0.5, 20) / 20  # their ends bound the 95% interval
 
 
 class Recipe(NamedTuple):
@@ -69,6 +72,12 @@ class Candidate:
     def has_clock(self) -> bool:
         return self.training.blueprint.curve is not None
 
+    @property
+    def tells_time(self) -> bool:
+        """Whether it has a clock that says more than a trend: not if onsets spread wider than the cohort lasts."""
+        wide = Limits.of(self.training.parameters, self.training.cohort, 1 / WIDE_SPANS).flat
+        return self.has_clock and not wide.any()
+
     @cached_property
     def criteria(self) -> dict[str, float]:
         device, cohort = self.training.fit.space.device, self.training.cohort
@@ -84,8 +93,7 @@ class Candidate:
     def forecasts(self) -> Forecasts:
         """Of later visits from each subject's first two. The few parameters hardly remember any one subject."""
         blueprint, data = self.training.blueprint, self.data.without_events()
-        ranks = np.arange(data.n_visits) - data.starts[data.subject_of_visit]
-        known = ranks < min(KNOWN_VISITS, data.visit_counts.max() - 1)
+        known = visit_ranks(data) < min(KNOWN_VISITS, data.visit_counts.max() - 1)
         later = np.flatnonzero(~known)[:: -(-int((~known).sum()) // MOST_FORECASTS)]
         subjects, observed = data.subject_of_visit[later], self.training.cohort.values[later]
         posteriors = Posteriors(
@@ -99,14 +107,28 @@ class Candidate:
         quantiles[:, confined] = quantiles[:, confined].clip(0, 1)
         errors, seen = observed[..., None] - quantiles, ~np.isnan(observed)
         spreads = np.array([blueprint.scales.spreads[name] for name in blueprint.engine_names])
-        crps = 2 * np.mean(errors * (PROBABILITIES - (errors < 0)), 2) / spreads
         covered = (errors[..., 0] >= -1e-9) & (errors[..., -1] <= 1e-9)
         coverage = float(covered[seen].mean())
         losses, surplus = (
             np.bincount(subjects, np.where(seen, each, 0).sum(1), data.n_subjects) / seen.sum()
-            for each in (crps, covered - coverage)
+            for each in (crps(quantiles, observed) / spreads, covered - coverage)
         )
         return Forecasts(losses, coverage, float(np.linalg.norm(surplus)))
+
+    @cached_property
+    def risk_losses(self) -> np.ndarray:
+        """(N,) each subject's share of the Brier score, summed over causes, at the landmarks of an evaluation."""
+        model = self.recipe.kind(**self.recipe.settings).to(self.training.fit.space.device)
+        model.hold(self.result, VisitDesign.of(self.data))
+        (times, causes), losses, scored = follow_up(self.data), np.zeros(self.data.n_subjects), 0
+        had = causes[:, None] == np.arange(1, model.n_events + 1)
+        for landmark, horizon in choose_windows(self.data, None, None, None):
+            at_risk = times > landmark
+            risks = landmark_risks(model, self.data.take(at_risk), landmark, [horizon])[:, 0]
+            errors = (had & (times <= horizon)[:, None])[at_risk] - risks
+            losses[at_risk] += censoring_weights(times[at_risk], causes[at_risk], horizon) * (errors**2).sum(1)
+            scored += at_risk.sum()
+        return losses / max(scored, 1)
 
 
 def _warm_start(blueprint: Blueprint, cohort: ScaledCohort, warm: Result) -> Values:

@@ -1,9 +1,11 @@
 """The model that searches for its parts in `fit`, and then answers as any other does."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from leaspy_lib.data import Data
@@ -19,7 +21,7 @@ from leaspy_lib.models.training import status
 from leaspy_lib.models.verdict import verdict_on
 
 SEARCHED_SUBJECTS = 1000
-COLUMNS = ["model", "n_parameters", "log_likelihood", "bic", "forecast_score", "coverage", "chosen"]
+COLUMNS = ["model", "n_parameters", "log_likelihood", "bic", "forecast_score", "coverage", "risk_score", "chosen"]
 
 
 class AutoModel(ProgressionModel):
@@ -74,22 +76,25 @@ class AutoModel(ProgressionModel):
             )
         rough = replace(options, n_iter=None, n_burn_in_iter=None, progress_bar=False, checkpoint=None)
         step = -(-data.n_subjects // SEARCHED_SUBJECTS)
-        with status(options) as show:
-            sample = data if step == 1 else _sample(data, step)
-            search = Search(self._given(), sample, rough, lambda recipe: show(f"trying {described(recipe)}"))
-            ranking = search.ranking()
-        fits = []
-        for finalist in ranking:
-            warm = finalist.result if step == 1 else None
-            fits.append((finalist, *finalist.recipe.fitted(data, options, warm)))
-            if options.n_iter or (verdict_on(fits[-1][1])[0] and not fits[-1][1].limits.void_the_clock):
-                fits = fits[-1:]
+        sample = data if step == 1 else _sample(data, step)
+        search, fits = Search(self._given(), sample, rough, partial(_announced, options)), []
+        for standing in search.ranking():
+            training, used = standing.finalist.recipe.fitted(
+                data, options, standing.finalist.result if step == 1 else None
+            )
+            fits.append((standing, training, used))
+            if options.n_iter or (verdict_on(training)[0] and not training.limits.void_the_clock):
                 break
-        winner, training, used = fits[0]
-        self._choose(winner.recipe)
+        else:
+            if not fits:
+                raise search.refusals[-1]
+            del fits[1:]
+        *unsound, (standing, training, used) = fits
+        self._choose(standing.finalist.recipe)
         self._conclude(training, used)
-        self.candidates = _table(search.tried, winner)
-        self.notes.insert(0, explanation(winner, ranking, search, sample.n_subjects if step > 1 else None))
+        self.candidates = _table(search.tried, standing.finalist)
+        first = unsound[0][0].finalist if unsound else None
+        self.notes.insert(0, explanation(standing, first, search.tried, sample.n_subjects if step > 1 else None))
 
     def _given(self) -> dict[str, Any]:
         return {
@@ -112,7 +117,14 @@ class AutoModel(ProgressionModel):
             raise ValueError("What was chosen is not a member of the family.")
         self._choose(Recipe(type(chosen), state["chosen"]["settings"]))
         super()._restore(state)
-        self.candidates = pd.DataFrame(state["candidates"])[COLUMNS].astype(dict.fromkeys(COLUMNS[2:-1], float))
+        self.candidates = pd.DataFrame(state["candidates"], columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:-1], float))
+
+
+@contextmanager
+def _announced(options: FitSettings, recipe: Recipe) -> Iterator[None]:
+    with status(options) as show:
+        show(f"trying {described(recipe)}")
+        yield
 
 
 def _sample(data: Data, step: int) -> Data:
@@ -127,20 +139,14 @@ def _sample(data: Data, step: int) -> Data:
 
 
 def _table(tried: list[Candidate], winner: Candidate) -> pd.DataFrame:
+    """A score is missing where the search had no need of it."""
     rows = []
     for each in tried:
-        scored = (
-            (each.forecasts.losses.sum(), each.forecasts.coverage) if "forecasts" in vars(each) else (np.nan, np.nan)
-        )
-        size = each.training.blueprint.structure.n_parameters
-        rows.append(
-            (
-                described(each.recipe, each.training.blueprint),
-                size,
-                each.criteria["log_likelihood"],
-                each.bic,
-                *scored,
-                each is winner,
-            )
-        )
+        blueprint, scored = each.training.blueprint, vars(each)
+        row = {"model": described(each.recipe, blueprint), "n_parameters": blueprint.structure.n_parameters}
+        if "forecasts" in scored:
+            row |= {"forecast_score": each.forecasts.losses.sum(), "coverage": each.forecasts.coverage}
+        if "risk_losses" in scored:
+            row |= {"risk_score": each.risk_losses.sum()}
+        rows.append(row | each.criteria | {"chosen": each is winner})
     return pd.DataFrame(rows, columns=COLUMNS)

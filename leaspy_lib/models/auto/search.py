@@ -1,57 +1,99 @@
-"""The search: BIC says which parts the cohort supports, and forecasts decide among the models that it leaves."""
+"""The search: BIC says which parts the cohort supports, and predictions decide among the models that it leaves."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
-
-import numpy as np
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.auto.candidates import Candidate, Recipe
+from leaspy_lib.models.auto.choice import best_hazard, by_bic, ranked
 from leaspy_lib.models.covariates import FIRST_AGE, targets_by_name
 from leaspy_lib.models.family import LinearModel, LogisticModel, TrendModel
-from leaspy_lib.models.settings import FitSettings, ModelSettings
+from leaspy_lib.models.settings import LATENT, FitSettings, ModelSettings
+from leaspy_lib.parts.hazards.association import LATEST, VALUE
 
 ABOUT_EVENTS = ("nb_events", "association", "baseline_hazard", "hazard_time")
 EVERY_DEVIATION = ["level", "slope", "serial"]
 MOST_LEVELS, MOST_SOURCES, MOST_SAMPLED = 7, 6, 8
-LEAST_COVERAGE = 0.935
-FAIR_COVERAGE, DEAREST = 0.92, 0.03  # from there on, more coverage is worth at most this share of the forecast score
-NO_WORSE = 0.004  # a share of the forecast score that counts as a tie, unless the difference is clear
+CLOSE = 0.75  # a gain in BIC is close to another from this share of it on
+
+
+class Standing(NamedTuple):
+    """A finalist, and the contest that placed it: there it is `entered`, perhaps still without its hazard."""
+
+    finalist: Candidate
+    entered: Candidate
+    contest: list[Candidate]
+
+
+class Noises(NamedTuple):
+    """A model, and the same with Student noise and with a transform. Where either is no better, it is the first."""
+
+    plain: Candidate
+    robust: Candidate
+    transformed: Candidate
+
+    @property
+    def close(self) -> list[Candidate]:
+        """Of the last two, the better one, and the other if it gains nearly as much."""
+        gains = {each: self.plain.bic - each.bic for each in (self.robust, self.transformed)}
+        return [each for each, gain in gains.items() if gain >= CLOSE * max(gains.values())]
+
+    @property
+    def has_outliers(self) -> bool:
+        return self.robust in self.close
 
 
 class Search:
     """Settings that are `given` stay fixed. Parts are added one at a time, each starting from the fit before."""
 
     def __init__(
-        self, given: dict[str, Any], data: Data, options: FitSettings, report: Callable[[Recipe], None]
+        self,
+        given: dict[str, Any],
+        data: Data,
+        options: FitSettings,
+        announced: Callable[[Recipe], AbstractContextManager],
     ) -> None:
-        self.given, self.data, self.options, self.report = given, data, options, report
+        self.given, self.data, self.options, self.announced = given, data, options, announced
         self.tried: list[Candidate] = []
         self.refusals: list[InputError] = []
         self.levelled = {} if "obs_models" in given else laws_of_levels(data, given)
         self.has_events = data.events is not None and given.get("nb_events") != 0
 
-    def ranking(self) -> list[Candidate]:
-        """The finalists, best first."""
+    def ranking(self) -> Iterator[Standing]:
+        """The finalists, best first. Hazards are dear, so only those who are asked for get one."""
+        contest = ranked(self._finalists())
+        if not self.has_events:
+            yield from (Standing(each, each, contest) for each in contest)
+            return
+        waiting = [*contest]
+        while waiting:
+            # A clock gains more from a hazard than a trend does, so the best one may yet overtake a leading trend.
+            heat = dict.fromkeys([waiting[0], *[each for each in waiting if each.tells_time][:1]])
+            waiting = [each for each in waiting if each not in heat]
+            origins = {joint: each for each in heat for joint in self._joints(each)}
+            for joint in (final := ranked([*origins])):
+                yield Standing(joint, joint, final) if len(final) > 1 else Standing(joint, origins[joint], contest)
+
+    def _finalists(self) -> list[Candidate]:
+        """Without the events. Student noise is dear beside deviations, so it is dropped once it is beaten."""
+        simple = self._simple_clock
+        curves = self._noises(simple) if simple and not simple.training.limits.void_the_clock else None
+        lines = self._lines()
+        trends = self._noises(lines, not curves or curves.has_outliers) if lines else None
+        clocks = self._clocks(curves, not trends or trends.has_outliers) if curves else [*filter(None, [simple])]
+        finalists = [*clocks, *trends, self._with(trends.transformed, {"trend": "spline"})] if trends else clocks
+        if curves and (first := clocks[0]) is min(self.tried, key=by_bic) and (first is simple or first.tells_time):
+            return [first]  # nothing beyond its noise law has helped
+        sound = [each for each in finalists if not each.training.limits.void_the_clock]
+        return list(dict.fromkeys(sound or finalists))
+
+    @cached_property
+    def _simple_clock(self) -> Candidate | None:
         plain = self._plain_clock()
-        clocks = [] if plain is None else self._clocks(plain)
-        trends = self._trends()
-        if not (clocks or trends):
-            raise self.refusals[-1]
-        if clocks and clocks[0] is min(self.tried, key=_bic) and not clocks[0].training.limits.void_the_clock:
-            clocks, trends = clocks[:1], []  # nothing beyond Leaspy's model has helped
-        finalists = [each for each in (*clocks, *trends) if not each.training.limits.void_the_clock] or [
-            *clocks,
-            *trends,
-        ]
-        if self.has_events:
-            finalists = self._with_hazards(finalists)
-        ranked: list[Candidate] = []
-        while finalists:
-            ranked.append(_best(finalists))
-            finalists.remove(ranked[-1])
-        return ranked
+        return plain and self._better(plain, self._with_first_age(plain, "tau"))
 
     def _plain_clock(self) -> Candidate | None:
         """A logistic curve, or a line for outcomes on another scale, with as many sources as BIC supports."""
@@ -68,66 +110,64 @@ class Search:
                 best = other
         return best
 
-    def _clocks(self, plain: Candidate) -> list[Candidate]:
-        """The plain curve with the noise that suits it, a curve of a freer shape, and a curve with deviations."""
-        simple = self._better(plain, self._with_first_age(plain, "tau"))
-        if simple.training.limits.void_the_clock:
-            return [simple]
-        robust = self._better(simple, self._student())
-        shaped = self._better(self._better(simple, {"ends": "learned"}), {"correlated": True})
-        transformed = self._better(simple, {"transform": "learned"})
-        deviating = self._with(transformed, {"deviations": EVERY_DEVIATION, "trend": "linear"})
-        return list(dict.fromkeys([robust, *[shaped] * (shaped.bic < robust.bic), deviating]))
-
-    def _trends(self) -> list[Candidate]:
-        """With the values as they stand, with a transform, and the better of those as a spline.
-
-        They have every kind of deviation: a spread that is not needed ends at 0, and BIC would drop some that forecast.
-        """
+    def _lines(self) -> Candidate | None:
+        """With every deviation: a spread that is not needed ends at 0, and BIC would drop some that forecast."""
         base = self._base(TrendModel)
-        lines = self._try(Recipe(TrendModel, {"deviations": EVERY_DEVIATION} | base.settings)) or self._try(base)
-        if lines is None:
+        return self._try(Recipe(TrendModel, {"deviations": EVERY_DEVIATION} | base.settings)) or self._try(base)
+
+    def _noises(self, model: Candidate, outliers: bool = True) -> Noises:
+        robust = self._better(model, self._student()) if outliers else model
+        return Noises(model, robust, self._better(model, {"transform": "learned"}))
+
+    def _clocks(self, curves: Noises, outliers: bool) -> list[Candidate]:
+        """The plain curve with the noise that suits it, a curve of a freer shape, and a curve with serial deviations.
+
+        A clock's effects already give each subject a level and a slope. If all enter at one time, the clock itself is a
+        trend since entry.
+        """
+        simple, robust, _ = curves
+        shaped = self._better(simple, {"ends": "learned"})
+        if shaped.bic <= robust.bic:
+            shaped = self._better(shaped, {"correlated": True})
+        serial = {"deviations": ["serial"]} | ({"trend": "linear"} if _entries_differ(simple) else {})
+        starts = [each for each in curves.close if outliers or each is not robust] or curves.close
+        deviating = min((self._with(each, serial) for each in starts), key=by_bic)
+        return [robust, *[shaped] * (shaped.bic < robust.bic), deviating]
+
+    def _joints(self, finalist: Candidate) -> list[Candidate]:
+        """A trend with each hazard, since they change its forecasts. A clock with the one that suits it."""
+        if not finalist.has_clock:
+            return [self._with_baseline(each) for each in self._with_hazards(finalist)]
+        if (chosen := self._simple_joint) is None:
             return []
-        transformed = self._better(lines, {"transform": "learned"})
-        finalists = [self._better(lines, self._student()), transformed, self._with(transformed, {"trend": "spline"})]
-        return list(dict.fromkeys(finalists))
+        if finalist is self._simple_clock:
+            return [chosen]
+        return [*filter(None, [self._try(finalist.recipe.with_(_of_the_hazard(chosen.recipe.settings)), finalist)])]
 
-    def _with_hazards(self, finalists: list[Candidate]) -> list[Candidate]:
-        """Each with the hazard that suits it best. Only the first clock and the best of either kind are kept."""
-        clocks, trends = ([each for each in finalists if each.has_clock == wanted] for wanted in (True, False))
-        kept = dict.fromkeys([*clocks[:1], *(min(each, key=_bic) for each in (clocks, trends) if each)])
-        joint = []
-        for finalist in kept:
-            if fitted := list(filter(None, (self._try(recipe, finalist) for recipe in self._hazards(finalist)))):
-                best = min(fitted, key=_bic)
-                if best.training.blueprint.association:
-                    best = self._better(
-                        self._better(best, self._with_first_age(best, "hazard")), {"baseline_hazard": "spline"}
-                    )
-                joint.append(best)
-        if not joint:
-            raise self.refusals[-1]
-        return joint
+    @cached_property
+    def _simple_joint(self) -> Candidate | None:
+        """A clock's hazard is chosen on the simplest clock, which is many times quicker to fit than the others."""
+        hazards = self._with_hazards(self._simple_clock) if self._simple_clock else []
+        return self._with_baseline(best_hazard(hazards)) if hazards else None
 
-    def _hazards(self, finalist: Candidate) -> Iterator[Recipe]:
-        blueprint, given = (
-            finalist.training.blueprint,
-            {name: self.given[name] for name in (*ABOUT_EVENTS, "covariates") if name in self.given},
-        )
-        recipe = finalist.recipe.with_({"nb_events": self.given.get("nb_events") or _count_causes(self.data)} | given)
-        if "association" in given:
-            yield recipe
-            return
-        sampled = blueprint.structure.n_effects + len(blueprint.outcomes) * len(
-            {"level", "slope"} & {*blueprint.deviations}
-        )
-        for association, suits in (
-            ("latent", finalist.has_clock),
-            ("latest", True),
-            ("value", sampled <= MOST_SAMPLED),
-        ):
-            if suits:
-                yield recipe.with_({"association": association})
+    def _with_hazards(self, model: Candidate) -> list[Candidate]:
+        blueprint, given = model.training.blueprint, _of_the_hazard(self.given)
+        personal = len(blueprint.outcomes) * len({"level", "slope"} & {*blueprint.deviations})
+        sampled = blueprint.structure.n_effects + personal
+        suits = {LATENT: model.has_clock, VALUE: sampled <= MOST_SAMPLED, LATEST: True}
+        recipes = []
+        for association in [given["association"]] if "association" in given else filter(suits.get, suits):
+            changes = {"nb_events": _count_causes(self.data), "association": association}
+            if association != LATENT:  # which already reckons with age
+                changes |= self._with_first_age(model, "hazard")
+            if association != LATEST and not model.has_clock and "deviations" not in self.given:
+                # A hazard follows the line alone, so a slow serial process would let that line stand for anything.
+                changes |= {"deviations": ["level", "slope"]}
+            recipes.append(model.recipe.with_(changes | given))
+        return [*filter(None, (self._try(recipe, model) for recipe in recipes))]
+
+    def _with_baseline(self, joint: Candidate) -> Candidate:
+        return self._better(joint, {"baseline_hazard": "spline"}) if joint.training.blueprint.association else joint
 
     def _base(self, kind: type) -> Recipe:
         """Without the events, which come last."""
@@ -146,13 +186,13 @@ class Search:
 
     def _with_first_age(self, candidate: Candidate, target: str) -> dict[str, Any]:
         """People who enrol because they are ill do so at an age that says much of their onset and hazard."""
-        if not candidate.training.blueprint.scales.entries_differ:
+        if not _entries_differ(candidate):
             return {}
         listed = candidate.recipe.settings.get("covariates") or {}
         return {"covariates": listed | {target: [FIRST_AGE]}} if isinstance(listed, dict) else {}
 
     def _better(self, current: Candidate, changes: dict[str, Any]) -> Candidate:
-        return min(current, self._with(current, changes), key=_bic)
+        return min(current, self._with(current, changes), key=by_bic)
 
     def _with(self, current: Candidate, changes: dict[str, Any]) -> Candidate:
         """With those of the changes that are allowed, or else as it is."""
@@ -160,12 +200,12 @@ class Search:
         return (self._try(current.recipe.with_(allowed), current) if allowed else None) or current
 
     def _try(self, recipe: Recipe, warm: Candidate | None = None) -> Candidate | None:
-        self.report(recipe)
         try:
-            candidate = Candidate(
-                recipe, *recipe.fitted(self.data, self.options, warm.result if warm else None, rough=True)
-            )
-            candidate.bic  # noqa: B018 (it refuses data that the model finds impossible)
+            with self.announced(recipe):
+                candidate = Candidate(
+                    recipe, *recipe.fitted(self.data, self.options, warm.result if warm else None, rough=True)
+                )
+                candidate.bic  # noqa: B018 (it refuses data that the model finds impossible)
         except InputError as refusal:
             self.refusals.append(refusal)
             return None
@@ -185,36 +225,13 @@ def laws_of_levels(data: Data, given: dict[str, Any]) -> dict[str, str]:
     return laws
 
 
+def _entries_differ(candidate: Candidate) -> bool:
+    return candidate.training.blueprint.scales.entries_differ
+
+
+def _of_the_hazard(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: settings[name] for name in (*ABOUT_EVENTS, "covariates") if name in settings}
+
+
 def _count_causes(data: Data) -> int:
     return 1 if data.events is None else max(int(data.events["EVENT_BOOL"].max()), 1)
-
-
-def _bic(candidate: Candidate) -> float:
-    return candidate.bic
-
-
-def _score(candidate: Candidate) -> float:
-    return float(candidate.forecasts.losses.sum())
-
-
-def covers(candidate: Candidate, finalists: list[Candidate]) -> bool:
-    """Unless its 95% intervals clearly cover too little, while another's cover more."""
-    _, coverage, error = candidate.forecasts
-    return coverage >= min(LEAST_COVERAGE, 0.95 - 2 * error, max(each.forecasts.coverage for each in finalists) - 0.005)
-
-
-def _best(finalists: list[Candidate]) -> Candidate:
-    """Among those whose intervals cover, the best forecaster; but a clock if it is no worse, then the lowest BIC."""
-    if len(finalists) == 1:
-        return finalists[0]
-    covering = [each for each in finalists if covers(each, finalists)]
-    fair = [each for each in finalists if each.forecasts.coverage >= FAIR_COVERAGE]
-    if fair and min(map(_score, covering)) > (1 + DEAREST) * min(map(_score, fair)):
-        covering = fair
-    leader = min(covering, key=_score)
-
-    def is_no_worse(other: Candidate) -> bool:
-        gaps = other.forecasts.losses - leader.forecasts.losses
-        return bool(gaps.sum() <= min(NO_WORSE * _score(leader), 2 * np.linalg.norm(gaps - gaps.mean())))
-
-    return min(filter(is_no_worse, covering), key=lambda each: (not each.has_clock, each.bic))
