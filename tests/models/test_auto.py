@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -92,6 +93,12 @@ def test_a_trend_with_events_is_chosen_on_forecasts_and_risks():
     model = AutoModel().fit(truth(Case(TrendModel, 1, 0, lines | hazard, {"association": "value"})).simulate(300).data)
     assert model.converged and type(model.chosen) is TrendModel and model.n_events == 1
     assert len(model.candidates.dropna()) == 2 and "forecasts and risks" in model.notes[0]
+
+
+def test_a_cohort_in_which_nobody_had_the_event_gets_no_hazard(recovering):
+    data = recovering[0]
+    censored = pd.DataFrame({"EVENT_TIME": data.last_times, "EVENT_BOOL": 0}, data.ids)
+    assert AutoModel().fit(replace(data, events=censored)).chosen.settings == recovering[1].chosen.settings
 
 
 def test_the_score_of_risks_is_the_brier_score_of_an_evaluation():

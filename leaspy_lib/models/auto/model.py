@@ -11,7 +11,7 @@ import pandas as pd
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.auto.candidates import Candidate, Recipe
-from leaspy_lib.models.auto.search import Search
+from leaspy_lib.models.auto.search import Search, count_causes
 from leaspy_lib.models.auto.wording import described, explanation
 from leaspy_lib.models.base import build_model
 from leaspy_lib.models.family import LinearModel, LogisticModel, TrendModel
@@ -57,9 +57,7 @@ class AutoModel(ProgressionModel):
 
     def training_data(self, data: Data) -> Data:
         given = self._given()
-        given |= {
-            "nb_events": given.get("nb_events", (data.events is not None and int(data.events["EVENT_BOOL"].max())) or 0)
-        }
+        given |= {"nb_events": count_causes(data, given)}
         refusals = []
         for kind in (TrendModel, LogisticModel, LinearModel):
             try:

@@ -60,12 +60,12 @@ class Search:
         self.tried: list[Candidate] = []
         self.refusals: list[InputError] = []
         self.levelled = {} if "obs_models" in given else laws_of_levels(data, given)
-        self.has_events = data.events is not None and given.get("nb_events") != 0
+        self.n_events = 0 if data.events is None else count_causes(data, given)
 
     def ranking(self) -> Iterator[Standing]:
         """The finalists, best first. Hazards are dear, so only those who are asked for get one."""
         contest = ranked(self._finalists())
-        if not self.has_events:
+        if not self.n_events:
             yield from (Standing(each, each, contest) for each in contest)
             return
         waiting = [*contest]
@@ -157,7 +157,7 @@ class Search:
         suits = {LATENT: model.has_clock, VALUE: sampled <= MOST_SAMPLED, LATEST: True}
         recipes = []
         for association in [given["association"]] if "association" in given else filter(suits.get, suits):
-            changes = {"nb_events": _count_causes(self.data), "association": association}
+            changes = {"nb_events": self.n_events, "association": association}
             if association != LATENT:  # which already reckons with age
                 changes |= self._with_first_age(model, "hazard")
             if association != LATEST and not model.has_clock and "deviations" not in self.given:
@@ -213,6 +213,11 @@ class Search:
         return candidate
 
 
+def count_causes(data: Data, given: dict[str, Any]) -> int:
+    """As many as are given, or else as the data show."""
+    return given.get("nb_events", 0 if data.events is None else int(data.events["EVENT_BOOL"].max()))
+
+
 def laws_of_levels(data: Data, given: dict[str, Any]) -> dict[str, str]:
     """Outcomes that take only a few consecutive whole numbers. No likelihood can weigh a density against chances."""
     laws, covariates = {}, targets_by_name(ModelSettings(**given), True, False)
@@ -231,7 +236,3 @@ def _entries_differ(candidate: Candidate) -> bool:
 
 def _of_the_hazard(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: settings[name] for name in (*ABOUT_EVENTS, "covariates") if name in settings}
-
-
-def _count_causes(data: Data) -> int:
-    return 1 if data.events is None else max(int(data.events["EVENT_BOOL"].max()), 1)

@@ -65,7 +65,7 @@ def _reason(standing: Standing) -> str:
     scores = {each: losses.sum() for each, losses in relative_losses(contest).items()}
     rival = min((each for each in contest if each is not winner), key=scores.__getitem__)
     scored = "forecasts and risks" if winner.training.blueprint.n_events else "forecasts"
-    if (gain := 1 - scores[winner] / scores[rival]) > 0:
+    if (gain := 1 - scores[winner] / scores[rival]) >= 0.001:
         return f"Its {scored} score {gain:.1%} better than those of the next best, {_named(rival)}."
     if not covers(rival, contest):
         return (
