@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ks_2samp
+import scipy
 
 from leaspy_lib.data import Data
 from leaspy_lib.data.names import matches
@@ -129,7 +129,7 @@ def _starts(data: Data, arms: np.ndarray, random: np.random.Generator) -> tuple[
     if not len(usual):
         raise InputError("Nobody outside the control arm has a treatment start. Check `treatment_start` and `control`.")
     untreated = int((~known & ~controls).sum())
-    if len(of_controls) and ks_2samp(usual.round(6), of_controls.round(6), method="asymp").pvalue < ALIKE:
+    if len(of_controls) and scipy.stats.ks_2samp(usual.round(6), of_controls.round(6), method="asymp").pvalue < ALIKE:
         known &= ~controls
         notes.append(
             f"{len(of_controls):,} of the controls start at other times than the treated, and are taken to have "

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
+import scipy
 
 from leaspy_lib.errors import InputError
 from leaspy_lib.studies.trials.arms import Trial
@@ -84,6 +83,6 @@ def _peaks(times: np.ndarray, trial: Trial) -> np.ndarray:
     waits = np.diff(trial.since_start)[np.diff(trial.blind.subject_of_visit) == 0]
     short, width = float(np.quantile(waits, 0.15)) if len(waits) else times.max(), times.max() / BINS
     counts = np.bincount((times / width).round().astype(int), minlength=BINS + 2).astype(float)
-    density = gaussian_filter1d(counts, max(short / 5 / width, 1), mode="constant")
-    peaks = find_peaks(np.r_[0, density, 0], distance=max(0.6 * short / width, 1))[0] - 1
+    density = scipy.ndimage.gaussian_filter1d(counts, max(short / 5 / width, 1), mode="constant")
+    peaks = scipy.signal.find_peaks(np.r_[0, density, 0], distance=max(0.6 * short / width, 1))[0] - 1
     return peaks.clip(min=1) * width

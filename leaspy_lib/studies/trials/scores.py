@@ -13,8 +13,8 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from leaspy_lib.data import Data
@@ -151,7 +151,8 @@ class Scores:
         for trend in (each for each in self._splines if each.since_entry or not self.blueprint.scales.entries_differ):
             slope, bend = f"{trend.prefix}_slope", f"{trend.prefix}_bend"
             knots, heights = np.subtract(trend.knots, trend.knots[0]), np.pad(self.values[bend][0], [(0, 0), (1, 1)])
-            bends, treated_for = CubicSpline(knots, heights, axis=1, bc_type="natural"), (knots - wait).clip(min=0)
+            bends = scipy.interpolate.CubicSpline(knots, heights, axis=1, bc_type="natural")
+            treated_for = (knots - wait).clip(min=0)
             gap = (bends(knots) - bends(knots - LOOK_BACK * treated_for)) / LOOK_BACK - treated_for * bends(knots, 1)
             marks[slope][0] = torch.from_numpy(gap[:, -1:] / knots[-1])
             marks[bend][0] = torch.from_numpy((gap - gap[:, -1:] * knots / knots[-1])[:, 1:-1])

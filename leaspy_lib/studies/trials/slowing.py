@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from leaspy_lib.studies.trials.randomisation import Comparison
 from leaspy_lib.studies.trials.scores import FASTEST, ByNode, Scores
@@ -116,6 +116,6 @@ def root(function: Callable[[float], float], start: float, stop: float) -> float
     while sign and here != stop:
         there = here + step if abs(step) < abs(stop - here) else stop
         if np.sign(function(there)) != sign:
-            return brentq(function, here, there, xtol=PRECISION)
+            return scipy.optimize.brentq(function, here, there, xtol=PRECISION)
         here = there
     return None if sign else start
