@@ -4,11 +4,14 @@ import os
 from numbers import Real
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from leaspy_lib.files import replacing
 
 # An apostrophe goes before whatever could start a formula, and before text that already looks protected.
 FORMULA = r"('*[=+\-@\t\r\n])"
+LONG = 1000  # rows, from which Arrow spells numbers sooner than pandas
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -17,9 +20,17 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":
             table.isetitem(position, _protect(table.iloc[:, position]).array)
+        elif dtype == "float64" and len(table) >= LONG:
+            table.isetitem(position, _spelled(table.iloc[:, position]).array)
     table.columns = pd.Index(_protect(table.columns.to_series()))
     with replacing(path) as temporary:
         table.to_csv(temporary, index=False, lineterminator="\r\n")
+
+
+def _spelled(numbers: pd.Series) -> pd.Series:
+    """The shortest texts that read back as these numbers, and not as integers."""
+    texts = pc.cast(pa.array(numbers), pa.string())
+    return pc.replace_substring_regex(texts, r"^-?\d+$", r"\0.0").to_pandas()
 
 
 def _protect(cells: pd.Series) -> pd.Series:

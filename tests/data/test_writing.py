@@ -40,3 +40,11 @@ def test_replacing_keeps_a_private_file_private(tmp_path):
     with replacing(path) as temporary:
         temporary.write_text("new")
     assert (path.read_text(), path.stat().st_mode) == ("new", mode)
+
+
+def test_a_long_table_comes_back_to_the_last_bit(tmp_path):
+    odd = [2.0, -0.0, 1e-7, 1e22, 1 / 3, float("inf"), float("nan"), -123456789012.0]
+    frame = pd.DataFrame({"odd": odd * 200, "whole": 3.0, "count": 3}, index=range(1600, 0, -1))
+    write_csv(frame, tmp_path / "a.csv")
+    back = pd.read_csv(tmp_path / "a.csv", engine="pyarrow")
+    assert_frame_equal(back, frame.reset_index(drop=True), check_exact=True)
