@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from leaspy_lib.errors import InputError
-from leaspy_lib.workers import process, spread, spreading, using
+from leaspy_lib.workers import begin, locally, process, spread, spreading, using
 
 SCRIPT = """
 import os, pathlib, time
@@ -153,3 +153,18 @@ def test_a_terminal_shows_the_progress_of_the_outer_jobs(monkeypatch, capsys):
 def test_impossible_workers_are_refused(workers):
     with pytest.raises(InputError, match="number of processes"), using(workers):
         pass
+
+
+def test_others_work_on_what_was_begun_until_the_caller_joins(monkeypatch, tmp_path):
+    monkeypatch.setattr(spreading, "START_SECONDS", 0)
+    monkeypatch.setattr(process, "START_NICENESS", 0)
+    with using(2):
+        finish = begin(lambda item: (tmp_path / item).touch() or os.getpid(), "abc")
+    while not (tmp_path / "c").exists():
+        time.sleep(0.02)
+    assert os.getpid() not in finish()
+
+
+def test_jobs_can_be_kept_from_an_executor():
+    with ThreadPoolExecutor(2) as executor, using(executor, slots=2), locally():
+        assert spread(lambda _: current_thread().name, [0]) == [current_thread().name]

@@ -6,7 +6,7 @@ from typing import Any
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation.folds import Contender, Fold, columns_for
-from leaspy_lib.evaluation.protocol import SAMPLE_SIZE, Protocol
+from leaspy_lib.evaluation.protocol import SAMPLE_SIZE, Protocol, Unfinished
 from leaspy_lib.evaluation.result import Evaluation
 from leaspy_lib.models import Model
 from leaspy_lib.models.settings import FitSettings, choose_device
@@ -36,16 +36,23 @@ def cross_validate(
     subjects who stand for a larger cohort. `boosting` adds gradient boosting to the baselines.
     """
     protocol = Protocol(folds, known_visits, landmark, horizon, landmarks, boosting, sample_size, seed)
+    return begin_cross_validation(model, data, protocol, device, progress_bar, **fit_options)()
+
+
+def begin_cross_validation(
+    model: Model, data: Data, protocol: Protocol, device: str, progress_bar: bool = True, **fit_options: Any
+) -> Unfinished:
+    """For a caller that has other work to do meanwhile."""
     if leaky := fit_options.keys() & {"start", "checkpoint"}:
         raise InputError(f"Leave out `{min(leaky)}`: it would carry held-out subjects into a fold's fit.")
-    fit_options |= {"seed": seed, "device": device, "progress_bar": False}
+    fit_options |= {"seed": protocol.seed, "device": device, "progress_bar": False}
     FitSettings.of("mcmc_saem", fit_options)  # bad options must not pass for a bad fold
     data, unfitted = columns_for(model, data), model.clone()
-    share = min((sample_size or data.n_subjects) / data.n_subjects, 1)
+    share = min((protocol.sample_size or data.n_subjects) / data.n_subjects, 1)
     fit_options["device"] = choose_device(device, round(share * data.values.size))
 
     def refitted(training: Data, held_out: Data) -> Contender:
         return Fold(unfitted, training, held_out).fit(**fit_options)
 
     n_events = 0 if data.events is None else int(data.events["EVENT_BOOL"].max())
-    return protocol.evaluate(refitted, data, n_events, fit_options["device"], progress_bar)
+    return protocol.begin(refitted, data, n_events, fit_options["device"], progress_bar)

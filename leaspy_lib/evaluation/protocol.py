@@ -20,7 +20,7 @@ from leaspy_lib.models import ConstantModel, LMEModel
 from leaspy_lib.models.landmarks import Window, choose_windows
 from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.models.settings import whole_number
-from leaspy_lib.workers import spread
+from leaspy_lib.workers import begin
 
 BASELINES = {"last_value": ConstantModel, "lme": LMEModel}
 BOOSTING = "boosting"
@@ -30,6 +30,7 @@ SCARCE, MOST_GROWTH = 0.05, 10  # what a smaller share of the subjects have make
 SUBJECTS_PER_COVARIATE = 200
 
 Enter = Callable[[Data, Data], Contender]  # from the training and the held-out subjects of a fold
+Unfinished = Callable[[], Evaluation]  # other processes work on its folds until it is called
 
 
 class Predictions(NamedTuple):
@@ -63,8 +64,8 @@ class Protocol:
         if self.boosting not in (True, False):
             raise InputError(f"boosting must be true or false, not {self.boosting!r}.")
 
-    def evaluate(self, enter: Enter, data: Data, n_events: int, device: object, progress_bar: bool) -> Evaluation:
-        """Score a contender in each fold of `data`, which has just its columns."""
+    def begin(self, enter: Enter, data: Data, n_events: int, device: object, progress_bar: bool) -> Unfinished:
+        """Start to score a contender in each fold of `data`, which has just its columns."""
         evaluation = Evaluation(self.folds, int(np.clip(data.visit_counts.max() - 1, 1, self.known_visits)))
         evaluation.log_outcomes = [name for name, outcome in data.outcomes.items() if outcome.log]
         notes, known = evaluation.notes, evaluation.known_visits
@@ -92,9 +93,8 @@ class Protocol:
             self._baselines(round(BASELINE_SAMPLE * growth)),
         )
         numbers = np.unique(folds.fold_of).tolist()
-        outcomes = spread(folds.predict, numbers, "folds" if progress_bar else None, device)
-        _gather(evaluation, dict(zip(numbers, outcomes, strict=True)), data)
-        return evaluation
+        outcomes = begin(folds.predict, numbers, "folds" if progress_bar else None, device)
+        return lambda: _gather(evaluation, dict(zip(numbers, outcomes(), strict=True)), data)
 
     def _samples(self, data: Data, growth: float) -> tuple[Data, Data]:
         """Who takes part, and who among them is forecast. Only the first depends on the model, by its columns."""
@@ -149,7 +149,7 @@ class _Folds:
         return Predictions(forecasts, risks, contender.notes, refused)
 
 
-def _gather(evaluation: Evaluation, outcomes: dict[int, Predictions | InputError], data: Data) -> None:
+def _gather(evaluation: Evaluation, outcomes: dict[int, Predictions | InputError], data: Data) -> Evaluation:
     done = [outcome for outcome in outcomes.values() if isinstance(outcome, Predictions)]
     notes = evaluation.notes
     notes += _fold_notes(outcomes)
@@ -180,6 +180,7 @@ def _gather(evaluation: Evaluation, outcomes: dict[int, Predictions | InputError
     if len(done) < len(outcomes):
         evaluation.metrics.pop(Evaluation.headline, None)
         notes.append("With folds left out, the scores cannot be compared with those of other runs.")
+    return evaluation
 
 
 def _fold_notes(outcomes: dict[int, Predictions | InputError]) -> list[str]:

@@ -56,7 +56,7 @@ def validate(
     def as_it_stands(training: Data, held_out: Data) -> Contender:
         return Contender(model, held_out, causes, [])
 
-    evaluation = protocol.evaluate(as_it_stands, data, n_events, getattr(model, "device", "cpu"), progress_bar)
+    evaluation = protocol.begin(as_it_stands, data, n_events, getattr(model, "device", "cpu"), progress_bar)()
     if n_events and data.events is None:
         evaluation.notes.append("Risks are not scored, as these data have no events.")
     if evaluation.overall.empty and evaluation.event_scores.empty:

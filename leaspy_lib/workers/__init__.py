@@ -5,6 +5,6 @@ which take jobs once they are ready: so it never waits for one to start. Every j
 so results do not depend on the workers, and a job that spreads jobs of its own does them itself.
 """
 
-from leaspy_lib.workers.spreading import spread, using
+from leaspy_lib.workers.spreading import begin, locally, one_thread, spread, stand_by, using
 
-__all__ = ["spread", "using"]
+__all__ = ["begin", "locally", "one_thread", "spread", "stand_by", "using"]

@@ -1,6 +1,6 @@
 """Another Python, which answers jobs over its pipes and ends when they close.
 
-Unlike `multiprocessing`, it neither forks a process that has threads nor runs the user's script again.
+Unlike `multiprocessing`, it does not run the user's script again, and is a fork only if a program asks for one.
 """
 
 import atexit
@@ -16,7 +16,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import IO, Any, Self
+from weakref import WeakSet
 
+from leaspy_lib.workers.forks import Fork
 from leaspy_lib.workers.jobs import UNANSWERED, answer
 
 IDLE_SECONDS = 60  # for which a process waits for further work
@@ -24,19 +26,26 @@ START_NICENESS = 19  # so that on a busy machine its imports take no time from t
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 WORK, ITEM, READY = "work", "item", b"ready"
 _IDLE: deque["Process"] = deque()
+_ALL: WeakSet["Process"] = WeakSet()
 
 
 class Process:
     """As a context, it is kept for further work at the end, unless it has failed."""
 
-    def __init__(self) -> None:
-        self._popen = subprocess.Popen(
+    def __init__(self, fork: Fork | None = None) -> None:
+        self._popen = fork or subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({START_NICENESS})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
+        _ALL.add(self)
+
+    @staticmethod
+    def stand_by() -> None:
+        """Keep a fork of this process for work to come."""
+        _IDLE.append(Process(Fork(partial(serve, START_NICENESS))))
 
     @staticmethod
     def idle() -> "Process | None":
@@ -119,10 +128,11 @@ def _send(message: Any, pipe: IO[bytes]) -> None:
 
 
 @atexit.register
-def _end_idle() -> None:
-    while process := Process.idle():
+def _end_all() -> None:
+    for process in list(_ALL):
         process.end()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_IDLE.clear)  # they answer to the parent
+    for each in (_IDLE, _ALL):  # they answer to the parent
+        os.register_at_fork(after_in_child=each.clear)

@@ -4,7 +4,7 @@ import multiprocessing
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pickle import loads
 from queue import SimpleQueue
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from cloudpickle import dumps
 
 from leaspy_lib.errors import InputError
+from leaspy_lib.workers.forks import can_fork
 from leaspy_lib.workers.jobs import POOL, UNANSWERED, Pool, answer, as_a_job, within
 from leaspy_lib.workers.process import Process
 
@@ -34,6 +35,33 @@ def using(workers: Any, slots: int | None = None) -> Iterator[None]:
         yield
 
 
+def stand_by(most: int) -> None:
+    """Fork processes for the jobs to come, where that is safe. For a program that has not computed anything yet."""
+    for _ in range(min(_slots() - 1, most) if can_fork() else 0):
+        Process.stand_by()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Within the block PyTorch has one thread, and jobs still have all their processes."""
+    import torch
+
+    threads = torch.get_num_threads()
+    with within(POOL.get()._replace(slots=_slots())):
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+@contextmanager
+def locally() -> Iterator[None]:
+    """Within the block, jobs are not sent to a cluster."""
+    with within(POOL.get() if POOL.get().executor is None else Pool()):
+        yield
+
+
 def spread(
     work: Callable[[Item], Result], items: Iterable[Item], label: str | None = None, device: object = "cpu"
 ) -> list[Result | InputError]:
@@ -42,24 +70,36 @@ def spread(
     `work` may be a closure, and must return all that it finds. A job that fails elsewhere is done again here, where
     the parts that a script defines are known. With a `label`, a terminal shows progress. A GPU's jobs all stay here.
     """
-    import torch
+    return begin(work, items, label, device)()
 
+
+def begin(
+    work: Callable[[Item], Result], items: Iterable[Item], label: str | None = None, device: object = "cpu"
+) -> Callable[[], list[Result | InputError]]:
+    """The first half of `spread`: others start on the jobs. The caller joins them by calling what this returns."""
     line, pool = _Line(work, list(items)), POOL.get()
-    slots = min(pool.slots or torch.get_num_threads(), len(line.items)) if str(device) == "cpu" else 0
+    slots = min(_slots(), len(line.items)) if str(device) == "cpu" else 0
     on_cluster = pool.executor is not None and slots > 0
     agent = partial(line.serve_cluster, pool.executor) if on_cluster else line.serve_process
-    results: dict[int, Result | InputError] = {}
-    with _progress(None if pool.in_a_job else label, len(line.items)) as advance, as_a_job():
-        try:
-            for rank in range(0 if on_cluster else 1, slots):
-                Thread(target=agent, args=[rank], daemon=True).start()
+    for rank in range(0 if on_cluster else 1, slots):
+        Thread(target=agent, args=[rank], daemon=True).start()
+
+    def finish() -> list[Result | InputError]:
+        results: dict[int, Result | InputError] = {}
+        with closing(line), _progress(None if pool.in_a_job else label, len(line.items)) as advance, as_a_job():
             while len(results) < len(line.items):
                 position, reply = line.next_reply(may_claim=not on_cluster)
                 results[position] = line.do(position) if reply == UNANSWERED else loads(reply)
                 advance()
-        finally:
-            line.close()
-    return [results[position] for position in range(len(results))]
+        return [results[position] for position in range(len(results))]
+
+    return finish
+
+
+def _slots() -> int:
+    import torch
+
+    return POOL.get().slots or torch.get_num_threads()
 
 
 class _Line:
