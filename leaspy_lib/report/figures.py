@@ -104,5 +104,5 @@ def column_of(model: Model, outcome: str) -> int:
 
 def to_png(figure: Figure | SubFigure) -> bytes:
     buffer = io.BytesIO()
-    figure.figure.savefig(buffer, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 4})
+    figure.figure.savefig(buffer, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()

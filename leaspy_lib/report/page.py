@@ -1,8 +1,9 @@
 """The report as one HTML file that needs nothing else."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from jinja2 import Environment, StrictUndefined
 
 from leaspy_lib.data import Data
 from leaspy_lib.data.problems import count
+from leaspy_lib.errors import InputError
 from leaspy_lib.evaluation import Evaluation
 from leaspy_lib.evaluation.cautions import RIVALS, cautions
 from leaspy_lib.evaluation.folds import sample
@@ -22,8 +24,10 @@ from leaspy_lib.report import findings, sections
 from leaspy_lib.report.sections import MAX_OUTCOMES, Item, Picture
 from leaspy_lib.report.tables import window
 from leaspy_lib.report.wording import timeline_of
+from leaspy_lib.workers import locally, spread
 
 MAX_SUBJECTS = 2000  # in the figures of the fit
+Section = Callable[[], Iterator[Item]]
 
 
 def write_report(
@@ -46,8 +50,7 @@ def write_report(
         notes.append(f"Figures of the fit, and shrinkage, use {MAX_SUBJECTS:,} subjects chosen by a hash of their IDs.")
     if len(model.outcomes) > MAX_OUTCOMES:
         notes.append(f"Figures with a panel for each outcome show the first {MAX_OUTCOMES}; tables have them all.")
-    parts = _sections(model, data, evaluation, crossings)
-    content = {heading: items for heading, section in parts if (items := list(section))}
+    content = _drawn(dict(_sections(model, data, evaluation, crossings)), getattr(model, "device", "cpu"))
     verdict = list(_verdict(model, data, evaluation))
     return write_page(path, title, model.converged, verdict, cautions(model, evaluation), notes, content)
 
@@ -75,30 +78,43 @@ def write_page(
     }
 
 
+def _drawn(parts: dict[str, Section], device: object) -> dict[str, list[Item]]:
+    """The sections that show something. Cores share them from the last, since those take longest."""
+    with locally():
+        drawn = spread(lambda heading: list(parts[heading]()), reversed(parts), device=device)
+    content = {}
+    for heading, items in zip(parts, reversed(drawn), strict=True):
+        if isinstance(items, InputError):
+            raise items
+        if items:
+            content[heading] = items
+    return content
+
+
 def _sections(
     model: Model, data: Data, evaluation: Evaluation | None, crossings: Crossings | None
-) -> Iterator[tuple[str, Iterator[Item]]]:
+) -> Iterator[tuple[str, Section]]:
     some = sample(data, MAX_SUBJECTS)
     if isinstance(model, ProgressionModel):
-        yield "Results", findings.results(model, some, crossings)
-    yield "Data", sections.cohort(data)
+        yield "Results", partial(findings.results, model, some, crossings)
+    yield "Data", partial(sections.cohort, data)
     if isinstance(model, ProgressionModel):
         effects = model.personalize(some)
-        yield "Average course", sections.course(model, some, effects)
-        yield "Differences between subjects", sections.variation(model, some, effects)
+        yield "Average course", partial(sections.course, model, some, effects)
+        yield "Differences between subjects", partial(sections.variation, model, some, effects)
         if model.n_clusters > 1:
-            yield "Clusters", sections.clusters(model, some)
+            yield "Clusters", partial(sections.clusters, model, some)
         if model.n_events:
-            yield "Events", sections.events(model, some, evaluation)
+            yield "Events", partial(sections.events, model, some, evaluation)
     if isinstance(model, AutoModel):
-        yield "Choice of the model", sections.search(model)
-    yield "Parameters", sections.parameters(model, data)
-    yield "Sample subjects", sections.patients(model, some, evaluation.known_visits if evaluation else 2)
+        yield "Choice of the model", partial(sections.search, model)
+    yield "Parameters", partial(sections.parameters, model, some)
+    yield "Sample subjects", partial(sections.patients, model, some, evaluation.known_visits if evaluation else 2)
     if evaluation and len(evaluation.errors):
-        yield "Against the baselines", sections.forecasts(evaluation, data.timeline)
+        yield "Against the baselines", partial(sections.forecasts, evaluation, data.timeline)
     if isinstance(model, ProgressionModel):
-        yield "Checks of the fit", sections.checks(model, some, effects)
-        yield "Convergence", sections.convergence(model)
+        yield "Checks of the fit", partial(sections.checks, model, some, effects)
+        yield "Convergence", partial(sections.convergence, model)
 
 
 def _verdict(model: Model, data: Data, evaluation: Evaluation | None) -> Iterator[str]:

@@ -20,6 +20,7 @@ from leaspy_lib.report import plots, tables
 from leaspy_lib.report.figures import DPI, panels, row_panels, title, to_png
 from leaspy_lib.report.plots.cohort import SubjectForecast
 from leaspy_lib.report.tables import Table
+from leaspy_lib.report.ticks import stamp_ticks
 from leaspy_lib.report.wording import moment
 from leaspy_lib.studies import predictive_check
 
@@ -47,11 +48,14 @@ def picture(
     axes = axes or (panels(len(each), 2, size=(5.4, 3.4)) if wide else panels(len(each)))
     for item, ax in zip(each, axes, strict=True):
         draw(item, ax)
-    return _drawn(name, caption, axes[0])
+    return _drawn(name, caption, *axes)
 
 
-def _drawn(name: str | None, caption: str, ax: Axes) -> Picture:
-    return Picture(name, caption, to_png(ax.figure), round(ax.figure.bbox.width / DPI * PIXELS_PER_INCH))
+def _drawn(name: str | None, caption: str, *axes: Axes) -> Picture:
+    for ax in axes:
+        stamp_ticks(ax)
+    figure = axes[0].figure
+    return Picture(name, caption, to_png(figure), round(figure.bbox.width / DPI * PIXELS_PER_INCH))
 
 
 def shown(model: Model) -> list[str]:

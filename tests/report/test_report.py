@@ -241,3 +241,9 @@ def test_numbers_are_readable(value, text):
 def test_an_interval_has_the_decimals_of_its_width():
     assert rounded_interval(-0.1234, -0.2468, -0.0004) == "−0.12 (−0.25 to 0.00)"
     assert rounded_interval(1234.5, 1100.2, 1368.8) == "1,234 (1,100 to 1,369)"
+
+
+def test_stamped_ticks_leave_every_pixel_as_it_was(model, data, tmp_path, monkeypatch):
+    stamped = write_report(tmp_path / "report.html", model, data)
+    monkeypatch.setattr(sections, "stamp_ticks", lambda ax: None)
+    assert stamped == write_report(tmp_path / "report.html", model, data)
