@@ -17,6 +17,7 @@ from .experiment import outputs, stages
 from .experiment.record import PLACES, RECORD, digest, environment
 from .orchestration import engine
 from .orchestration.tasks import ingest
+from .orchestration.workers import for_jobs
 from .runtime import terminal
 from .tracking.runs import Tracked
 
@@ -36,7 +37,8 @@ def reading(job: Effect) -> DataSettings:
 def analyse(job: Effect, data: Data) -> TreatmentEffect:
     engine.announce("analyse", "one fit without the arms, and then re-randomisation")
     model = job.model.build() if job.model else None
-    return treatment_effect(data, model=model, seed=job.seed, device=job.compute.device, **job.study.given())
+    with for_jobs(job), stages.threads_for(data):
+        return treatment_effect(data, model=model, seed=job.seed, device=job.compute.device, **job.study.given())
 
 
 @engine.task

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from prefect.runtime import deployment
 from prefect.states import Completed, State
 
 from .config.schema import Config
@@ -24,7 +23,7 @@ def run(config: Config) -> State:
     experiment = Experiment(config, data, data.fingerprint(), workers)
     folder = config.folder(experiment.label)
     engine.rename(f"{config.name} {experiment.label}")
-    if deployment.id and (earlier := _up_to_date(experiment, folder)):
+    if engine.is_scheduled() and (earlier := _up_to_date(experiment, folder)):
         terminal.line("Skipped", message := f"data, settings and code are as in {folder}")
         entry = promotion.entry(earlier)
         return engine.ending(*entry) if entry.held else Completed(name="Skipped", message=message)

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
-from prefect.runtime import deployment
 from prefect.states import Completed, Failed, State
 
 from leaspy_lib import evaluation as library
@@ -107,7 +106,7 @@ def validate(job: Validation, model: str) -> State:
     sources = {"model": frozen.address, "model.digest": frozen.predictor.digest, "data.fingerprint": data.fingerprint()}
     key = digest(job.model_dump(exclude=PLACES), sources, environment())[:8]
     engine.rename(f"{job.name} {(label := f'validate-{key}')}")
-    if deployment.id and frozen.version and (earlier := validations.of(frozen.version).get(key)):
+    if engine.is_scheduled() and frozen.version and (earlier := validations.of(frozen.version).get(key)):
         terminal.line("Skipped", message := f"model, data, settings and code are as on {earlier.date[:10]}")
         return _ending(earlier) if earlier.degraded else Completed(name="Skipped", message=message)
 
@@ -135,5 +134,5 @@ def _fewest_scored(evaluation: Evaluation) -> int:
 
 def _ending(verdict: Verdict) -> State:
     """Nobody reads what a schedule prints, so one that finds its model degraded fails, under a name of its own."""
-    failed = verdict.degraded and deployment.id
+    failed = verdict.degraded and engine.is_scheduled()
     return Failed(name="Degraded", message=verdict.sentence) if failed else Completed(message=verdict.sentence)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..config.schema import Config, Effect, Job, Recovery, Sweep, Trial, check
 from ..orchestration import server
+from ..runtime import home
 from ..runtime.failures import missing_extra
 from . import validation
 from .arguments import MODEL, Commands, command, jobs, with_settings
@@ -63,13 +64,22 @@ def _start(flow: str, members: Sequence[Job], *parameters: Any) -> None:
     """Call the flow `module.function`. The checks and imports take place while Prefect's server is starting."""
     module, function = flow.split(".")
     with server.prefect_api():
-        check(members)
-        from ..orchestration import engine
-        from ..tracking import store
+        with home.importing():
+            check(members)
+            from ..experiment import head_start
 
-        call = getattr(import_module(f"...{module}", __name__), function)
-        if not store.own_store():
-            with store.reaching():
-                store.client()
+            job = members[0]
+            is_local = module != "sweep" and not job.compute.scheduler  # a sweep's members have their own processes
+            if is_local:
+                head_start.fork(job)
+            from ..orchestration import engine
+            from ..tracking import store
+
+            if is_local and isinstance(job, Config):
+                head_start.take(job)  # by now the server has left its core free
+            call = getattr(import_module(f"...{module}", __name__), function)
+            if not store.own_store():
+                with store.reaching():
+                    store.client()
         with engine.connected():
             call(*parameters)

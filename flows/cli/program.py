@@ -1,10 +1,12 @@
 """The `leaspy-flow` command: its arguments, and how it ends."""
 
+import atexit
 import os
 import signal
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 
 import argcomplete
@@ -51,7 +53,18 @@ def parse(words: Sequence[str] | None) -> Namespace:
 
 def main(words: Sequence[str] | None = None) -> None:
     terminal.use_utf8()
-    arguments = parse(words)
+    status = _perform(parse(words))
+    if words is None:  # the process is the command's own, and taking its modules apart would take 0.2 s
+        atexit._run_exitfuncs()
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    if status:
+        sys.exit(status)
+
+
+def _perform(arguments: Namespace) -> int:
+    """Returns the exit status."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     home.collect_garbage_rarely()
@@ -60,10 +73,11 @@ def main(words: Sequence[str] | None = None) -> None:
         arguments.handler(arguments)
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        return 1
     except (InputError, Failure, OSError) as error:
         print(f"Error: {reason(error)}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("Interrupted. The same command takes the work up again.", file=sys.stderr)
-        sys.exit(130)
+        return 130
+    return 0

@@ -4,6 +4,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,9 +13,12 @@ import torch
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
-from leaspy_lib.evaluation import Evaluation, cross_validate
+from leaspy_lib.evaluation import Evaluation
+from leaspy_lib.evaluation.cross_validation import begin_cross_validation
+from leaspy_lib.evaluation.protocol import SAMPLE_SIZE, Protocol
 from leaspy_lib.examples import example_path
 from leaspy_lib.models import Model, ProgressionModel, VisitDesign
+from leaspy_lib.workers import one_thread
 
 from ..config.schema import ComputeSettings, Config, DataSettings, SimulationSettings
 from ..runtime.failures import confidential
@@ -23,6 +27,7 @@ from .record import environment
 
 T = TypeVar("T")
 Tables = dict[str, pd.DataFrame]
+FEW_VALUES = 16_000  # so many fill one block, whose operations are too short to share between threads
 _DRAWING = threading.Lock()  # Matplotlib is not safe across the threads of a Dask worker
 
 
@@ -40,7 +45,12 @@ def fit(data: Data, config: Config, key: str | None = None, progress_bar: bool =
     if key and (finished := checkpoints.finished_fit(key)):
         return finished
     options: dict[str, Any] = {"checkpoint": checkpoints.unfinished_fit(key)} if key else {}
-    return config.model.build().fit(data, seed=config.seed, progress_bar=progress_bar, **options, **fit_options(config))
+    with threads_for(data):
+        model = config.model.build()
+        model.fit(data, seed=config.seed, progress_bar=progress_bar, **options, **fit_options(config))
+        if key:
+            model.summary()  # standard errors are worked out on demand, and that should be here and not in `keep`
+    return model
 
 
 def personalize(model: Model, data: Data) -> Tables:
@@ -58,9 +68,14 @@ def simulate(model: Model, data: Data, config: Config) -> Tables:
 
 
 def evaluate(data: Data, config: Config) -> Evaluation | None:
-    if not config.evaluation.folds:
-        return None
-    return cross_validate(config.model.build(), data, **config.evaluation.given(), **fit_options(config))
+    return begin_evaluation(data, config)()
+
+
+def begin_evaluation(data: Data, config: Config) -> Callable[[], Evaluation | None]:
+    if not (settings := config.evaluation).folds:
+        return lambda: None
+    protocol = Protocol(**settings.model_dump(exclude={"sample_size"}), sample_size=settings.sample_size or SAMPLE_SIZE)
+    return begin_cross_validation(config.model.build(), data, protocol, **fit_options(config))
 
 
 def report(model: Model, data: Data, evaluation: Evaluation | None, config: Config) -> Report | None:
@@ -81,6 +96,10 @@ def prepare(compute: ComputeSettings) -> None:
         torch.set_num_threads(compute.threads)
 
 
+def threads_for(data: Data) -> AbstractContextManager[None]:
+    return one_thread() if data.values.size <= FEW_VALUES else nullcontext()
+
+
 def fit_options(config: Config) -> dict[str, Any]:
     return {"device": config.compute.device, **config.algorithm.given()}
 
@@ -91,11 +110,7 @@ def design(settings: SimulationSettings) -> dict[str, Any]:
 
 
 # A cohort that could be fitted keeps its fit, even if it is too small for these.
-OPTIONAL: dict[Callable, str] = {
-    personalize: "individual parameters",
-    simulate: "simulated cohort",
-    evaluate: "cross-validation",
-}
+OPTIONAL = {"personalize": "individual parameters", "simulate": "simulated cohort", "evaluate": "cross-validation"}
 
 
 class Done(Generic[T]):
@@ -114,9 +129,9 @@ def perform(config: Config, stage: Callable[..., Any], *inputs: Any) -> Done:
         with confidential(stage.__name__):
             value = stage(*(each.value if isinstance(each, Done) else each for each in inputs))
     except InputError as error:
-        if stage not in OPTIONAL:
+        if stage.__name__ not in OPTIONAL:
             raise
-        notes.append(f"No {OPTIONAL[stage]}: {error}")
+        notes.append(f"No {OPTIONAL[stage.__name__]}: {error}")
     return Done(value, round(time.perf_counter() - start, 3), notes)
 
 

@@ -14,10 +14,10 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-from prefect.context import TagsContext
+from prefect.context import FlowRunContext, SyncClientContext, TagsContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import flow_run
 from prefect.states import Completed, Crashed, Failed, State
 
 from ..runtime import home, links, liveness, terminal
@@ -68,23 +68,28 @@ def flow(function: Callable[P, State | None]) -> prefect.Flow[P, State | None]:
 
     @wraps(function)
     def guarded(*arguments: P.args, **options: P.kwargs) -> State | None:
-        if deployment.id:
+        if is_scheduled():
             _claim()
         try:
             # Only the flow run needs the marks: a task with tags first asks the server for their concurrency limits.
             with TagsContext(), confidential(function.__name__):
                 return function(*arguments, **options)
         except HeldBack as error:
-            if not deployment.id:
+            if not is_scheduled():
                 raise
             return ending(str(error), held=True)
 
     return prefect.Flow(guarded, name=f"leaspy-{function.__name__}", persist_result=False, on_failure=[_print_failure])
 
 
+def is_scheduled() -> bool:
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and context.flow_run.deployment_id)
+
+
 def ending(message: str, held: bool) -> State:
     """Nobody reads what a schedule prints, so one that held back fails, under a name of its own."""
-    if held and deployment.id:
+    if held and is_scheduled():
         terminal.line("Held back", message)
         return Failed(name=HELD_BACK, message=message)
     return Completed(message=message)
@@ -136,9 +141,9 @@ def pages(read: Callable[..., list[Any]], **filters: Any) -> list[Any]:
 def connected() -> Iterator[SyncPrefectClient]:
     """A client, once the runs of killed processes are closed. Flows called in the block get this process's mark."""
     try:
-        with prefect.get_client(sync_client=True) as client, prefect.tags(*_marks()):
-            close_orphans(client)
-            yield client
+        with SyncClientContext.get_or_create() as shared, prefect.tags(*_marks()):
+            close_orphans(shared.client)
+            yield shared.client
     except httpx.HTTPError as error:
         private = f"Its log is {server.log_file()}." if server.is_private() else "Check PREFECT_API_URL."
         raise Failure(f"Prefect's server failed: {str(error).splitlines()[0]}. {private}") from None

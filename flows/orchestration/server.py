@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import home, links, liveness
+from . import database
 
 HOST = "127.0.0.1"
 CLIENT = "client"  # the kind of lease that keeps the server alive
@@ -27,9 +28,11 @@ PATIENCE = 60  # seconds for an earlier server to stop
 def listen(preferred_port: int = 0) -> socket.socket:
     """A loopback socket on that port if it is free, or else on any."""
     try:
-        return socket.create_server((HOST, preferred_port))
+        listener = socket.create_server((HOST, preferred_port))
     except OSError:
-        return socket.create_server((HOST, 0))
+        listener = socket.create_server((HOST, 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # or each answer waits 40 ms for an ACK
+    return listener
 
 
 def is_private() -> bool:
@@ -60,7 +63,7 @@ def prefect_api(preferred_port: int = 0) -> Iterator[str | None]:
     finally:
         client.end()
         while liveness.is_held(server) and not _is_used():
-            time.sleep(liveness.POLL_SECONDS)
+            time.sleep(0.01)
 
 
 def _address_file() -> Path:
@@ -82,8 +85,8 @@ def _running() -> list[str] | None:
 
 
 def _start(preferred_port: int) -> list[str]:
-    if (database := home.folder("prefect") / "prefect.db").exists():
-        home.check_database(database, "the schedules and the states of flows", may_be_empty=True)
+    if database.path().exists():
+        home.check_database(database.path(), "the schedules and the states of flows", may_be_empty=True)
     with log_file().open("ab") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(preferred_port)],
@@ -113,19 +116,24 @@ def _retire() -> bool:
 
 
 async def _serve(listener: socket.socket, app: Any, retired: threading.Event) -> None:
+    import httpx
     import uvicorn
     from prefect.server.utilities.messaging.memory import METRICS
 
+    await database.prepare()
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as itself:
+        await itself.get(f"http://{HOST}/api/ready")  # the last route: reaching it compiles them all
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
     serving = asyncio.create_task(server.serve([listener]))
-    while not serving.done() and not (server.started and retired.is_set()):
-        await asyncio.sleep(liveness.POLL_SECONDS)
+    await asyncio.wait([serving, asyncio.create_task(asyncio.to_thread(retired.wait))], return_when="FIRST_COMPLETED")
+    while not (serving.done() or server.started):
+        await asyncio.sleep(0.01)
     with suppress(TimeoutError):  # task records wait in a queue, which stopping would discard
         async with asyncio.timeout(20):
             while any(count["published"] > count["consumed"] + count["retried"] for count in METRICS.values()):
                 await asyncio.sleep(0.01)
-    server.should_exit = True
-    await asyncio.wait([serving], timeout=20)
+    if not serving.done():  # no command is left, so only Prefect's services need an orderly end
+        await asyncio.wait_for(server.lifespan.shutdown(), 20)
 
 
 def _application() -> Any:
@@ -133,7 +141,7 @@ def _application() -> Any:
     from starlette.responses import RedirectResponse
     from starlette.routing import Route
 
-    app, path = create_app(final=True), links.MLFLOW_ROUTE + "/{experiment:int}/{run}"
+    app, path = create_app(), links.MLFLOW_ROUTE + "/{experiment:int}/{run}"
     app.router.routes.insert(0, Route(path, lambda request: RedirectResponse(links.to_mlflow(**request.path_params))))
     return app
 
@@ -150,6 +158,7 @@ def _main(preferred_port: int) -> None:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home.folder("prefect") / "ui"),
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
     }
@@ -164,7 +173,8 @@ def _main(preferred_port: int) -> None:
             os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
-    import_module("prefect.server.api.server")
+    with home.importing():
+        import_module("prefect.server.api.server")
     with home.lock("server-database", PATIENCE):
         writing.acquire()
         asyncio.new_event_loop().run_until_complete(_serve(listener, _application(), retired))

@@ -8,7 +8,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 
 from ..config.schema import Config, DataSettings
-from ..experiment import outputs, stages
+from ..experiment import head_start, outputs, stages
 from ..experiment.record import Record, run_key
 from ..experiment.results import Results, gather
 from ..runtime import terminal
@@ -20,7 +20,7 @@ from .workers import Workers
 
 @task
 def ingest(settings: DataSettings) -> Data:
-    data = stages.ingest(settings)
+    data = head_start.rest_of(stages.ingest)(settings)
     announce("ingest", f"{data.n_subjects:,} subjects, {data.n_visits:,} visits, {len(data.outcomes)} outcomes")
     return data
 
@@ -41,7 +41,7 @@ class Experiment:
 
         def perform(stage: Callable, message: str, *inputs: Any) -> stages.Done:
             def call(*inputs: Any) -> stages.Done:
-                return self.workers.call(stages.perform, self.config, stage, *inputs)
+                return self.workers.call(stages.perform, self.config, head_start.rest_of(stage), *inputs)
 
             return self._task(stage.__name__, message, call, *inputs)
 

@@ -5,7 +5,8 @@ import gc
 import os
 import secrets
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -30,6 +31,7 @@ PRIVACY = {
 }
 # The user's own values for these win.
 DEFAULTS = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin for one whose core is taken can make a small fit 20 times slower
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
@@ -93,6 +95,17 @@ def collect_garbage_rarely() -> None:
     """With Python's own threshold, collections take a third of the time of importing and leaving."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """What the block makes is there to stay, so no collection looks at it, then or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def prepare_environment() -> None:

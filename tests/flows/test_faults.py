@@ -165,3 +165,18 @@ def test_the_users_own_servers_work_and_a_lost_one_loses_no_model(site, up, line
     assert not (user.home / "mlflow.db").exists()
     assert not (user.home / "prefect").exists()
     server.stop()
+
+
+def test_a_second_core_changes_no_result_and_its_process_ends_with_the_command(empty_site):
+    site, cores = empty_site, {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
+    line = f"run {site.cohort()} model=logistic compute.threads=2"
+    killed = site.start(line, PAUSE_AT="^ingest", **cores).paused()
+    assert len(site.processes()) == 3  # with its server and its fork
+    killed.stop(signal.SIGKILL)
+    site.wait_for(lambda: not site.processes())
+
+    for workers in (1, 2):
+        assert site.run(f"{line} compute.workers={workers} output={workers}", **cores).err == ""
+        assert not site.processes()
+    for name in ("evaluation_errors.csv", "report.html"):
+        assert (site.work / "1" / name).read_bytes() == (site.work / "2" / name).read_bytes()

@@ -24,6 +24,7 @@ import sqlalchemy
 from mlflow.store.db.utils import _get_alembic_config
 
 from leaspy_flows.runtime.failures import Failure, Transient
+from leaspy_flows.runtime.home import PRIVACY
 from leaspy_flows.tracking import database
 from leaspy_lib.errors import InputError
 
@@ -151,3 +152,17 @@ def test_a_database_that_lacks_its_driver_or_does_not_answer_gets_one_sentence(e
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(InputError, match=re.escape("pip install '.[postgres]'")):
         empty_site.call("models list", MLFLOW_TRACKING_URI=address)
+
+
+@pytest.mark.slow
+def test_prefects_database_starts_as_its_own_migrations_would_leave_it(empty_site):
+    site = empty_site
+    site.run("schedule list")
+    migrate = "import asyncio, prefect.server.database as d; asyncio.run(d.provide_database_interface().create_db())"
+    site.python(f"-c '{migrate}'", PREFECT_HOME=str(site.root / "migrated"), **PRIVACY).ends()
+    found = []
+    for folder in (site.home / "prefect", site.root / "migrated"):
+        with closing(sqlite3.connect(folder / "prefect.db")) as connection:
+            rows = connection.execute("select sql from sqlite_master union select * from alembic_version")
+            found.append(sorted(sorted(re.findall(r"\w+", text)) for (text,) in rows if text))  # in no fixed order
+    assert found[0] == found[1]
