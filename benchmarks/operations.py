@@ -1,8 +1,8 @@
 """Every operation, for every kind of model and size of cohort, through each interface.
 
-    python -m benchmarks.operations [library commands evaluation] [--subjects 200 10000 100000] [--kinds logistic joint]
+    python -m benchmarks.operations [growth library commands evaluation] [--subjects 1000 10000] [--kinds logistic]
 
-Cohorts are simulated, with 6 visits and 3 or 4 outcomes. Everything runs on one thread.
+Cohorts are simulated, with 4 to 6 visits and 3 or 4 outcomes. All but `growth` runs on one thread.
 """
 
 import json
@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from time import perf_counter
 import pandas as pd
 
 from benchmarks.common import Rows, main, timed
+from benchmarks.trial_cases import simulated
 from benchmarks.truths import KINDS, truth
 from leaspy_lib import Data
 from leaspy_lib.data import write_csv
@@ -41,6 +42,30 @@ for table in sys.argv[3:]:
     seconds[f"registered {table}"] = time.perf_counter() - began
 print(json.dumps(seconds))
 """
+IN_THE_LIBRARY = """
+import time
+from leaspy_lib import Data, evaluation, load, studies
+from leaspy_lib.models import AutoModel, LogisticModel
+began, data = time.perf_counter(), Data.read("visits.csv", covariates=["arm"])
+{}
+print(time.perf_counter() - began)
+"""
+DATA, FLOW = "data=file data.path=visits.csv data.covariates=[arm]", "-m leaspy_flows"
+MODEL, CHAMPION = "load('logistic/model.json')", "models:/logistic@champion"
+# By operation and interface, a statement or Python's arguments. The first fits the model that others use.
+GROWING = {
+    ("run", "command"): f"{FLOW} run {DATA} model=logistic name=logistic output=logistic",
+    ("run", "library"): "evaluation.cross_validate(LogisticModel().fit(data), data)",
+    ("auto", "command"): f"{FLOW} run {DATA} output=auto",
+    ("auto", "library"): "AutoModel().fit(data).summary()",
+    ("effect", "command"): f"{FLOW} effect {DATA} study.arm=arm study.control=placebo",
+    ("effect", "library"): "studies.treatment_effect(data, 'arm', 'placebo').table",
+    ("validate", "registered"): f"{FLOW} validate {CHAMPION} {DATA}",
+    ("validate", "library"): f"evaluation.validate({MODEL}, data)",
+    ("predict", "command"): f"{FLOW} predict {CHAMPION} visits.csv --output forecast.csv",
+    ("predict", "library"): f"{MODEL}.forecast(data, dict(zip(data.ids, data.last_times + 1)))",
+    ("predict", "registered"): f"registered.py {CHAMPION} visits.csv forecast",
+}
 
 
 def cohorts(kinds: list[str], sizes: list[int]) -> Iterator[tuple[str, ProgressionModel, int, Path]]:
@@ -51,6 +76,31 @@ def cohorts(kinds: list[str], sizes: list[int]) -> Iterator[tuple[str, Progressi
                 true, path = truth(kind, seed=7), Path(folder, "visits.csv")
                 write_csv(true.simulate(size, seed=size).data.to_dataframe(), path)
                 yield kind, true, size, path
+
+
+def growth(options: Namespace) -> Rows:
+    """Wall-clock seconds on all cores and the largest process's peak memory, for a trial. Commands count imports."""
+    for size in options.subjects:
+        with TemporaryDirectory() as folder:
+            write_csv(simulated(size, 0.3, seed=size).to_dataframe(), Path(folder, "visits.csv"))
+            Path(folder, "registered.py").write_text(REGISTERED)
+            for (operation, through), line in GROWING.items():
+                if operation in options.operations or line is GROWING["run", "command"]:
+                    words = ["-c", IN_THE_LIBRARY.format(line)] if through == "library" else line.split()
+                    printed, seconds, megabytes = measured(words, folder, LEASPY_HOME=f"{folder}/home")
+                    if not line.startswith(FLOW):
+                        seconds = float(printed) if through == "library" else sum(json.loads(printed).values())
+                    yield {"": operation, "through": through, "subjects": size, "seconds": seconds, "MB": megabytes}
+
+
+def measured(arguments: Sequence[str | Path], folder: str, **environment: str) -> tuple[str, float, int]:
+    """What a new Python prints, its wall-clock seconds and its peak memory in MB."""
+    began, command = perf_counter(), [sys.executable, *arguments]
+    with subprocess.Popen(command, env=os.environ | environment, cwd=folder, stdout=subprocess.PIPE) as process:
+        printed, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    return printed, perf_counter() - began, usage.ru_maxrss // 1000
 
 
 def library(options: Namespace) -> Rows:
@@ -88,19 +138,14 @@ def evaluation(options: Namespace) -> Rows:
 def commands(options: Namespace) -> Rows:
     """Wall-clock seconds: whole commands, the stages of the default `run`, and a registered model once it is loaded."""
     with TemporaryDirectory() as home:
-        environment = os.environ | {"LEASPY_HOME": home, "OMP_NUM_THREADS": "1"}
 
-        def python(*arguments: str | Path) -> tuple[str, float]:
-            began = perf_counter()
-            done = subprocess.run(
-                [sys.executable, *arguments], env=environment, cwd=home, capture_output=True, check=True
-            )
-            return done.stdout.decode(), perf_counter() - began
+        def python(*arguments: str | Path) -> tuple[str, float, int]:
+            return measured(arguments, home, LEASPY_HOME=home, OMP_NUM_THREADS="1")
 
         def command(*arguments: str | Path) -> float:
             return python("-m", "leaspy_flows", *arguments)[1]
 
-        command("run", "evaluation=none", "report=false")  # creates the stores
+        command("run", "model=logistic", "evaluation=none", "report=false")  # creates the stores
         for kind, true, size, path in cohorts(options.kinds, options.subjects):
             name, output = f"{true.kind}-{path.parent.name}", path.with_name("output")
             address, row = f"models:/{name}@champion", {"model": kind, "subjects": size}
@@ -125,4 +170,11 @@ def configure(true: ProgressionModel, path: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    main(__doc__, [library, commands, evaluation], subjects=[200, 10_000, 100_000], kinds=KINDS)
+    names = list(dict.fromkeys(operation for operation, _ in GROWING))
+    main(
+        __doc__,
+        [growth, library, commands, evaluation],
+        subjects=[1000, 10_000, 100_000],
+        kinds=KINDS,
+        operations=names,
+    )
