@@ -4,12 +4,14 @@ LEASPY_SHARED=folder python -m benchmarks.forecasting [part ...]
 """
 
 from argparse import Namespace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.common import Rows, clean, main
+from benchmarks.real import raw
 from benchmarks.truths import KINDS, truth
 from leaspy_lib.data import Data
 from leaspy_lib.evaluation import cross_validate, validate
@@ -27,6 +29,12 @@ from leaspy_lib.models.scores import visit_ranks
 from leaspy_lib.studies import trial_power
 
 SEVEN = ("paquid", "pbc", "aids", "armd", "renal", "prothro", "btheb")
+WITH_EVENTS = {
+    "pbc": partial(clean, "pbc-events"),
+    "paquid": partial(raw, "paquid", event_time_column="agedem", event_column="dem"),
+    **{name: partial(raw, name) for name in ("aids", "prothro", "renal")},
+}
+WINDOWS: dict[str, dict[str, Any]] = {"pbc": {"landmark": 5, "horizon": 8}}  # the others take the default
 REAL = {"paquid": (1, 0.1000), "pbc": (2, 0.0694)}  # sources, and the error of Leaspy's forecasts
 
 
@@ -65,7 +73,7 @@ def forecasts(options: Namespace) -> Rows:
 
 def baselines(options: Namespace) -> Rows:
     """The three baselines on every real cohort, cross-validated: the mean absolute error, and coverage."""
-    for name in SEVEN:
+    for name in options.names:
         scored = losses(
             cross_validate(ConstantModel(), clean(name), boosting=True).forecasts.query("method != 'model'")
         )
@@ -74,8 +82,8 @@ def baselines(options: Namespace) -> Rows:
 
 
 def auto(options: Namespace) -> Rows:
-    """AutoModel in five folds, by the position of the ID as text. With events, as `cross_validate` makes them."""
-    for name in SEVEN:
+    """AutoModel in five folds, by the position of the ID as text."""
+    for name in options.names:
         data, scored, converged = clean(name), [], 0
         for fold in range(5):
             held_out = np.arange(data.n_subjects) % 5 == fold
@@ -83,9 +91,15 @@ def auto(options: Namespace) -> Rows:
             scored.append(losses(forecast_later_visits({"auto": model}, data.take(held_out), 2)))
             converged += model.converged
         yield {"cohort": name, "converged": converged, **pd.concat(scored)[["mae", "coverage"]].mean()}
-    evaluation = cross_validate(AutoModel(), clean("pbc-events"), landmark=5, horizon=8)
-    means = losses(evaluation.forecasts.query("method == 'model'"))[["mae", "coverage"]].mean()
-    yield {"cohort": "pbc-events", **means, **evaluation.event_scores.iloc[0][["auc", "brier", "predicted"]]}
+
+
+def hazards(options: Namespace) -> Rows:
+    """AutoModel on the cohorts with events, cross-validated: its risks, and its forecasts in the outcomes' units."""
+    for name in filter(WITH_EVENTS.__contains__, options.names):
+        evaluation = cross_validate(AutoModel(), WITH_EVENTS[name](), landmarks=[], **WINDOWS.get(name, {}))
+        means = losses(evaluation.forecasts.query("method == 'model'"))[["mae", "coverage"]].mean()
+        scores = evaluation.event_scores.iloc[0][["predicted", "observed", "auc", "brier", "brier_null"]]
+        yield {"cohort": name, "from": evaluation.landmark, "to": evaluation.horizon, **scores, **means}
 
 
 def risks(options: Namespace) -> Rows:
@@ -97,7 +111,7 @@ def risks(options: Namespace) -> Rows:
         "that, and Student noise": {"covariates": ["age_at_first_visit"], "obs_models": "student"},
     }
     for name, settings in variants.items():
-        evaluation = cross_validate(JointModel(**settings), clean("pbc-events"), landmark=5, horizon=8)
+        evaluation = cross_validate(JointModel(**settings), clean("pbc-events"), **WINDOWS["pbc"])
         yield {"joint model": name, **evaluation.event_scores.iloc[0].to_dict()}
 
 
@@ -144,4 +158,4 @@ def trials(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [forecasts, baselines, auto, risks, coverage, alarms, trials], cohorts=200)
+    main(__doc__, [forecasts, baselines, auto, hazards, risks, coverage, alarms, trials], cohorts=200, names=[*SEVEN])

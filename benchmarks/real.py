@@ -34,7 +34,7 @@ LAYOUTS = {
 }
 
 
-def raw(name: str) -> Data:
-    layout = LAYOUTS[name]
+def raw(name: str, **changes: str) -> Data:
+    layout = LAYOUTS[name] | changes
     outcomes = {column: Outcome(*ends) for column, ends in layout["outcomes"].items()}
     return Data.from_dataframe(pd.read_csv(shared("cohorts", "raw", f"{name}.csv")), **layout | {"outcomes": outcomes})

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.truths import SERIAL, Case, truth
+from benchmarks.truths import LINES, SERIAL, Case, truth
 from leaspy_lib import Data, InputError, load
 from leaspy_lib.evaluation.risk_scores import score_risks
 from leaspy_lib.models import AutoModel, JointModel, LogisticModel, TrendModel, VisitDesign
@@ -77,6 +77,12 @@ def test_outliers_and_serial_deviations_are_found_together():
     case = Case(LogisticModel, 2, 0, SERIAL | {"noise_df": 2.5, "serial_range": 3}, settings)
     blueprint = AutoModel().fit(truth(case).simulate(200).data).blueprint
     assert blueprint.curve and blueprint.deviations == ["serial"] and {*blueprint.laws.values()} == {"student"}
+
+
+def test_personal_lines_beside_a_curve_are_found():
+    case = Case(LogisticModel, 2, 0, LINES, {"deviations": ["level", "slope"]})
+    blueprint = AutoModel().fit(truth(case).simulate(300).data).blueprint
+    assert blueprint.curve and {"level", "slope"} <= {*blueprint.deviations}
 
 
 @pytest.mark.parametrize(("case", "association"), [(LATENT, []), (VALUE, ["value"])])

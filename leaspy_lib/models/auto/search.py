@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.models.auto.candidates import Candidate, Recipe
@@ -17,6 +19,7 @@ from leaspy_lib.parts.hazards.association import LATEST, VALUE
 ABOUT_EVENTS = ("nb_events", "association", "baseline_hazard", "hazard_time")
 EVERY_DEVIATION = ["level", "slope", "serial"]
 MOST_LEVELS, MOST_SOURCES, MOST_SAMPLED = 7, 6, 8
+SLOW = 2  # in follow-ups: a serial process with a longer range may stand in for a personal line
 CLOSE = 0.75  # a gain in BIC is close to another from this share of it on
 
 
@@ -122,8 +125,8 @@ class Search:
     def _clocks(self, curves: Noises, outliers: bool) -> list[Candidate]:
         """The plain curve with the noise that suits it, a curve of a freer shape, and a curve with serial deviations.
 
-        A clock's effects already give each subject a level and a slope. If all enter at one time, the clock itself is a
-        trend since entry.
+        A clock's effects already give each subject a level and a slope, so more are tried only if the deviations hardly
+        fade. If all enter at one time, the clock itself is a trend since entry.
         """
         simple, robust, _ = curves
         shaped = self._better(simple, {"ends": "learned"})
@@ -132,28 +135,36 @@ class Search:
         serial = {"deviations": ["serial"]} | ({"trend": "linear"} if _entries_differ(simple) else {})
         starts = [each for each in curves.close if outliers or each is not robust] or curves.close
         deviating = min((self._with(each, serial) for each in starts), key=by_bic)
+        if _hardly_fades(deviating):
+            deviating = self._better(deviating, {"deviations": EVERY_DEVIATION})
         return [robust, *[shaped] * (shaped.bic < robust.bic), deviating]
 
     def _joints(self, finalist: Candidate) -> list[Candidate]:
         """A trend with each hazard, since they change its forecasts. A clock with the one that suits it."""
         if not finalist.has_clock:
             return [self._with_baseline(each) for each in self._with_hazards(finalist)]
-        if (chosen := self._simple_joint) is None:
-            return []
         if finalist is self._simple_clock:
-            return [chosen]
-        return [*filter(None, [self._try(finalist.recipe.with_(_of_the_hazard(chosen.recipe.settings)), finalist)])]
+            return self._simple_joint
+        if _count_personal(finalist):  # a hazard on values follows them, which the simplest clock cannot show
+            return self._with_best_hazard(finalist)
+        recipes = (finalist.recipe.with_(_of_the_hazard(each.recipe.settings)) for each in self._simple_joint)
+        return [*filter(None, (self._try(recipe, finalist) for recipe in recipes))]
 
     @cached_property
-    def _simple_joint(self) -> Candidate | None:
-        """A clock's hazard is chosen on the simplest clock, which is many times quicker to fit than the others."""
-        hazards = self._with_hazards(self._simple_clock) if self._simple_clock else []
-        return self._with_baseline(best_hazard(hazards)) if hazards else None
+    def _simple_joint(self) -> list[Candidate]:
+        """The simplest clock chooses the hazard for others, since it is many times quicker to fit."""
+        return self._with_best_hazard(self._simple_clock) if self._simple_clock else []
+
+    def _with_best_hazard(self, clock: Candidate) -> list[Candidate]:
+        """Or nothing, if every hazard is refused."""
+        hazards = self._with_hazards(clock)
+        return [self._with_baseline(best_hazard(hazards))] if hazards else []
 
     def _with_hazards(self, model: Candidate) -> list[Candidate]:
-        blueprint, given = model.training.blueprint, _of_the_hazard(self.given)
-        personal = len(blueprint.outcomes) * len({"level", "slope"} & {*blueprint.deviations})
-        sampled = blueprint.structure.n_effects + personal
+        given, sampled = (
+            _of_the_hazard(self.given),
+            model.training.blueprint.structure.n_effects + _count_personal(model),
+        )
         suits = {LATENT: model.has_clock, VALUE: sampled <= MOST_SAMPLED, LATEST: True}
         recipes = []
         for association in [given["association"]] if "association" in given else filter(suits.get, suits):
@@ -232,6 +243,18 @@ def laws_of_levels(data: Data, given: dict[str, Any]) -> dict[str, str]:
 
 def _entries_differ(candidate: Candidate) -> bool:
     return candidate.training.blueprint.scales.entries_differ
+
+
+def _hardly_fades(candidate: Candidate) -> bool:
+    """Whether it has serial deviations, and all of them are slow. An outcome that has none has a range of 0."""
+    ranges = candidate.training.parameters.get("serial_range", np.zeros(1))
+    return bool(ranges.any() and ranges[ranges > 0].min() > SLOW * candidate.training.blueprint.scales.follow_up)
+
+
+def _count_personal(candidate: Candidate) -> int:
+    """A subject's levels and slopes, which a hazard on values has to sample."""
+    blueprint = candidate.training.blueprint
+    return len(blueprint.outcomes) * len({"level", "slope"} & {*blueprint.deviations})
 
 
 def _of_the_hazard(settings: dict[str, Any]) -> dict[str, Any]:
