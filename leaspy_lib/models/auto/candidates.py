@@ -11,6 +11,7 @@ from leaspy_lib.data import Data
 from leaspy_lib.estimation.inference.likelihood import marginal_likelihood
 from leaspy_lib.estimation.starts.rivals import extended
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.covariates import FIRST_AGE
 from leaspy_lib.models.design import VisitDesign
 from leaspy_lib.models.landmarks import choose_windows, follow_up, landmark_risks
 from leaspy_lib.models.limits import WIDE_SPANS, Limits
@@ -78,6 +79,17 @@ class Candidate:
         wide = Limits.of(self.training.parameters, self.training.cohort, 1 / WIDE_SPANS).flat
         return self.has_clock and not wide.any()
 
+    @property
+    def entries_differ(self) -> bool:
+        return self.training.blueprint.scales.entries_differ
+
+    def with_first_age(self, target: str) -> dict[str, Any]:
+        """A change of settings. People who enrol because they are ill do so at an age that says much of their onset
+        and hazard."""
+        listed = self.recipe.settings.get("covariates") or {}
+        suits = self.entries_differ and isinstance(listed, dict)
+        return {"covariates": listed | {target: [FIRST_AGE]}} if suits else {}
+
     @cached_property
     def criteria(self) -> dict[str, float]:
         device, cohort = self.training.fit.space.device, self.training.cohort
@@ -129,6 +141,10 @@ class Candidate:
             losses[at_risk] += censoring_weights(times[at_risk], causes[at_risk], horizon) * (errors**2).sum(1)
             scored += at_risk.sum()
         return losses / max(scored, 1)
+
+
+def by_bic(candidate: Candidate) -> float:
+    return candidate.bic
 
 
 def _warm_start(blueprint: Blueprint, cohort: ScaledCohort, warm: Result) -> Values:

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from leaspy_lib.models.auto.candidates import Candidate
+from leaspy_lib.models.auto.candidates import Candidate, by_bic
 
 LEAST_COVERAGE = 0.935
 FAIR_COVERAGE, DEAREST = 0.92, 0.03  # from there on, more coverage is worth at most this share of the score
 NO_WORSE = 0.004  # a share of the score that counts as a tie, unless the difference is clear
-
-
-def by_bic(candidate: Candidate) -> float:
-    return candidate.bic
 
 
 def ranked(finalists: list[Candidate]) -> list[Candidate]:

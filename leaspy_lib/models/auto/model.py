@@ -10,8 +10,10 @@ import pandas as pd
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
+from leaspy_lib.models.auto.attempts import Attempts
 from leaspy_lib.models.auto.candidates import Candidate, Recipe
-from leaspy_lib.models.auto.search import Search, count_causes
+from leaspy_lib.models.auto.hazards import count_causes
+from leaspy_lib.models.auto.search import search
 from leaspy_lib.models.auto.wording import described, explanation
 from leaspy_lib.models.base import build_model
 from leaspy_lib.models.family import LinearModel, LogisticModel, TrendModel
@@ -75,24 +77,23 @@ class AutoModel(ProgressionModel):
         rough = replace(options, n_iter=None, n_burn_in_iter=None, progress_bar=False, checkpoint=None)
         step = -(-data.n_subjects // SEARCHED_SUBJECTS)
         sample = data if step == 1 else _sample(data, step)
-        search, fits = Search(self._given(), sample, rough, partial(_announced, options)), []
-        for standing in search.ranking():
-            training, used = standing.finalist.recipe.fitted(
-                data, options, standing.finalist.result if step == 1 else None
-            )
+        attempts, fits = Attempts(self._given(), sample, rough, partial(_announced, options)), []
+        for standing in search(attempts):
+            warm = standing.finalist.result if step == 1 else None
+            training, used = standing.finalist.recipe.fitted(data, options, warm)
             fits.append((standing, training, used))
             if options.n_iter or (verdict_on(training)[0] and not training.limits.void_the_clock):
                 break
         else:
             if not fits:
-                raise search.refusals[-1]
-            del fits[1:]
+                raise attempts.refusals[-1]
+            del fits[1:]  # none is sound, so the first choice stands
         *unsound, (standing, training, used) = fits
         self._choose(standing.finalist.recipe)
         self._conclude(training, used)
-        self.candidates = _table(search.tried, standing.finalist)
+        self.candidates = _table(attempts.tried, standing.finalist)
         first = unsound[0][0].finalist if unsound else None
-        self.notes.insert(0, explanation(standing, first, search.tried, sample.n_subjects if step > 1 else None))
+        self.notes.insert(0, explanation(standing, first, attempts.tried, sample.n_subjects if step > 1 else None))
 
     def _given(self) -> dict[str, Any]:
         return {
