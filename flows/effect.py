@@ -37,8 +37,7 @@ def reading(job: Effect) -> DataSettings:
 def analyse(job: Effect, data: Data) -> TreatmentEffect:
     engine.announce("analyse", "one fit without the arms, and then re-randomisation")
     model = job.model.build() if job.model else None
-    with for_jobs(job), stages.threads_for(data):
-        return treatment_effect(data, model=model, seed=job.seed, device=job.compute.device, **job.study.given())
+    return treatment_effect(data, model=model, seed=job.seed, device=job.compute.device, **job.study.given())
 
 
 @engine.task
@@ -75,7 +74,7 @@ def effect(job: Effect) -> None:
     sources = {"data.fingerprint": data.fingerprint()}
     label = f"effect-{digest(job.model_dump(exclude=PLACES), sources, environment())[:8]}"
     engine.rename(f"{job.name} {label}")
-    with Tracked(job.name, label, job.flat() | sources, {}) as tracked:
+    with for_jobs(job), stages.threads_for(data), Tracked(job.name, label, job.flat() | sources, {}) as tracked:
         result = analyse(job, data)
         files = publish(job, result, job.folder(label))
         lines = [*(("Result", each) for each in conclusions(result)), *(("Note", note) for note in result.notes)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import optimize, stats
 
 from benchmarks import trial_cases as cases
@@ -14,6 +15,7 @@ from leaspy_lib.examples import load_example
 from leaspy_lib.models import AutoModel, JointModel, LMEModel, LogisticModel, TrendModel
 from leaspy_lib.report import plots, write_trial_report
 from leaspy_lib.studies import treatment_effect, trial_power
+from leaspy_lib.studies.trials import blind
 from leaspy_lib.studies.trials.scores import Scores
 
 CURVE, LINE, SPLINE = LogisticModel(source_dimension=1), TrendModel(), TrendModel(trend="spline")
@@ -290,3 +292,22 @@ def test_the_planned_size_reaches_its_power_despite_dropout():
     needed = trial_power(model, sample_sizes=[10], trials=1, **design).iloc[0].filter(like="needed")
     table = trial_power(model, sample_sizes=needed.astype(int).tolist(), **design).query("enrolment == 'all'")
     np.testing.assert_allclose(np.diag(table.filter(regex="^power")), 0.9, atol=0.027)  # four standard errors
+
+
+def test_a_large_trials_model_is_chosen_on_a_sample_and_fitted_to_all(monkeypatch):
+    monkeypatch.setattr(blind, "COMPARED_SUBJECTS", 150)
+    data = cases.simulated(400, 0.3, seed=0)
+    chosen = analysed(data, None)
+    given = analysed(data, chosen.model)
+    assert chosen.model.curve and chosen.model.fit_metrics["bic"] == given.model.fit_metrics["bic"]
+
+
+@pytest.mark.parametrize("model", [CURVE, LINE])
+def test_scores_are_the_same_when_threads_share_the_blocks(model):
+    fitted, data = model.clone().fit(cases.simulated(200, 0, seed=0)), cases.simulated(4000, 0, seed=1)
+    alone = Scores.of(fitted, data).at(1)
+    torch.set_num_threads(2)
+    try:
+        np.testing.assert_allclose(Scores.of(fitted, data).at(1), alone, rtol=1e-4, atol=1e-4)
+    finally:
+        torch.set_num_threads(1)

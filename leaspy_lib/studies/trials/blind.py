@@ -8,6 +8,7 @@ import numpy as np
 
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
+from leaspy_lib.evaluation.folds import sample
 from leaspy_lib.models import AutoModel, LogisticModel, Model, ProgressionModel, TrendModel, VisitDesign
 from leaspy_lib.models.covariates import FIRST_AGE, targets_by_name
 from leaspy_lib.models.planning import plan
@@ -15,6 +16,7 @@ from leaspy_lib.models.result import Result
 from leaspy_lib.models.verdict import FEW_EVENTS
 
 MOST_KNOTS, MOSTLY = 7, 0.8
+COMPARED_SUBJECTS = 3000
 ABOUT_TREATMENT = ("treatment", "control", "pooled")
 
 
@@ -69,27 +71,33 @@ def chosen(data: Data, visits: np.ndarray, **options: Any) -> ProgressionModel:
     """The lowest AIC among a line, a spline through the visits, either with serial deviations, and a logistic curve.
 
     A trial is about the mean course and the weight of each visit, on which the likelihood bears directly. Events then
-    join the winner, if there are enough to fit.
+    join the winner, if there are enough to fit. A large trial's candidates are compared on a sample.
     """
     data = uncensored(data)
+    some = sample(data, COMPARED_SUBJECTS)
 
     def best(*candidates: ProgressionModel) -> ProgressionModel:
         return min(candidates, key=lambda each: each.fit_metrics["aic"])
 
-    def fit(model: ProgressionModel, **changes: Any) -> ProgressionModel:
-        return fitted(type(model)(**model.settings | changes), data, visits, **options)
+    def fit(model: ProgressionModel, cohort: Data = some, **changes: Any) -> ProgressionModel:
+        return fitted(type(model)(**model.settings | changes), cohort, visits, **options)
 
-    winner = fit(TrendModel(), deviations=["level", "slope"] if len(visits) > 1 else ["level"])
+    def in_full(model: ProgressionModel) -> ProgressionModel:
+        return model if some is data else fit(model, data)
+
+    trend = fit(TrendModel(), deviations=["level", "slope"] if len(visits) > 1 else ["level"])
     if len(visits) > 1:
-        winner = best(winner, fit(winner, trend="spline"))
+        trend = best(trend, fit(trend, trend="spline"))
     if len(visits) > 2:
-        winner = best(winner, fit(winner, deviations=["level", "slope", "serial"]))
+        trend = best(trend, fit(trend, deviations=["level", "slope", "serial"]))
+    winner = None
     with suppress(InputError):  # a curve needs bounded outcomes that worsen
-        curve = fit(LogisticModel())
-        winner = best(winner, curve) if curve.converged else winner
+        if (curve := fit(LogisticModel())).converged and best(trend, curve) is curve:
+            winner = in_full(curve)
+    winner = winner or in_full(trend)
     if data.events is not None:
         causes = data.events["EVENT_BOOL"].to_numpy()[data.events["EVENT_TIME"] > data.first_times]
         if causes.any() and np.bincount(causes)[1:].min() >= FEW_EVENTS:
             with suppress(InputError):  # too many outcomes for a hazard on them all
-                winner = fit(winner, nb_events=int(causes.max()))
+                winner = fit(winner, data, nb_events=int(causes.max()))
     return winner

@@ -8,7 +8,7 @@ import math
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from leaspy_lib.data import Data
 from leaspy_lib.estimation.inference.posterior import even_sample, lattice_size
+from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.models import ProgressionModel
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.covariates import Covariate
@@ -115,8 +116,9 @@ class Scores:
         values[SPEED][..., -2] = math.e
         density, scores = structure.density(values), np.empty((len(cohort), len(self._wanted)))
         dtype = torch.float32 if structure.n_effects else torch.float64
-        for block in pack(replace(cohort, values=cohort.values + self.lift), self.device, dtype):
-            scores[block.positions] = (self._wanted @ _posterior_score(density, block).cpu()).T.numpy()
+        blocks = list(pack(replace(cohort, values=cohort.values + self.lift), self.device, dtype))
+        for block, score in zip(blocks, for_each_block(partial(_posterior_score, density), blocks), strict=True):
+            scores[block.positions] = (self._wanted @ score.cpu()).T.numpy()
         scores[:, 0] /= paces.repeat(count)
         return scores.reshape(len(paces), count, -1)
 
