@@ -18,16 +18,16 @@ def solve(matrix: Tensor, rows: Tensor) -> Tensor:
 
 
 def newton_move(
-    space: Space, theta: Tensor, curvature: Tensor, gradient: Tensor, carried: Tensor | float = 0.0
+    space: Space, theta: Tensor, curvature: Tensor, gradient: Tensor, carried: Tensor | float = 0.0, share: float = 1.0
 ) -> tuple[Tensor, Tensor]:
     """The move d (R, p), in steps, that maximises g·d − dᵀHd / 2 within the bounds; and H, with the held entries stiff.
 
     An entry that would cross its bound is held there by a stiff spring, and let go again if the spring must pull
-    outwards. What momentum has `carried` over is added to the move.
+    outwards. What momentum has `carried` over is added to the move, which goes at most a `share` of the way to a bound.
     """
     if not space.is_bounded:
         return solve(curvature, gradient[:, None])[:, 0] + carried, curvature
-    down, up = (each - carried for each in space.room(theta))
+    down, up = (each * share - carried for each in space.room(theta))
     move, diagonal = 1e-12 * gradient.sign(), curvature.diagonal(0, 1, 2)
     for _ in range(PASSES):
         target = move.clamp(down, up)

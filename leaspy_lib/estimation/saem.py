@@ -24,7 +24,8 @@ from leaspy_lib.parts.structure import Structure
 
 PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
 CLIMBING = Pace(draws=17)
-FAR_GAIN, FAR_DRAWS, REFRESH_EVERY, LEARNING, FAILED_SHARE = 5, 11, 4, 0.4, 0.002  # for proposals that adapt
+FAR_GAIN, FAR_DRAWS, LONGEST_FAR = 5, 11, 8
+REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
 LOOK_EVERY = 20
 MOST_KEPT = 200_000  # subjects, beyond which keeping their approximations would take too much memory
@@ -140,10 +141,11 @@ def _pace(state: State, window: Window, done: int, averaged: int | None, adapts:
     momentum = MOMENTUM if calm and (averaged or 0) > 5 else 0.0
     if not adapts:
         return CLIMBING if averaged is None else Pace(draws, calm, not calm or averaged % 3 == 0, momentum)
-    if done < 2 or float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5:
+    far = float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5
+    if done < 2 or (far and done < LONGEST_FAR):  # later, the noise of so few draws would itself keep the gain high
         return Pace(FAR_DRAWS, calm=done > 2, learning=0.0)
-    refresh = done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
-    return Pace(min(draws, 61), True, refresh, momentum / 2, LEARNING / (1 + (averaged or 0) / 5))
+    refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
+    return Pace(min(draws, 61), True, refresh, momentum, LEARNING / (1 + (averaged or 0) / 5))
 
 
 def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> bool:

@@ -23,6 +23,7 @@ CAUTION = 0.07  # the share of the missing information that is added, to damp wh
 RIDGE = 0.05
 # While much is still to gain, a parameter that matters little is held back, lest it stray to a limit and stay there.
 DAMPING, NOISE_GAIN, STEADYING = 0.3, 0.02, 0.5
+TO_BOUND = 0.6  # the share of the way that one step may go: a spread that lands on 0 upsets the curvature
 MOMENTUM = 0.4  # for a run that is slow to converge
 OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
@@ -137,7 +138,7 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     ) + STEADYING * (pace.learning is not None)
     damped = restrained(curvature, restraints) / GAIN + damping[:, None].expand_as(gradient).diag_embed()
     carried = pace.momentum * state.reach[:, None] * state.direction
-    direction = newton_move(space, theta, damped, gradient, carried)[0]
+    direction = newton_move(space, theta, damped, gradient, carried, TO_BOUND)[0]
     direction = direction / direction.abs().amax(1, keepdim=True).clamp_min(1)
     reach, height = (2 * state.reach).clamp_max(1), totals.log_likelihood
     reached = State(
