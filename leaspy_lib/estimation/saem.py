@@ -23,7 +23,7 @@ from leaspy_lib.parts.parameter import Values
 from leaspy_lib.parts.structure import Structure
 
 PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
-CLIMBING = Pace(draws=17)
+CLIMBING, AVERAGING_DRAWS = Pace(draws=17), 31
 FAR_GAIN, FAR_DRAWS, LONGEST_FAR = 5, 11, 8
 REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
@@ -137,7 +137,7 @@ def _best_start(
 def _pace(state: State, window: Window, done: int, averaged: int | None, adapts: bool) -> Pace:
     """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
     calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
-    draws = CLIMBING.draws if averaged is None else 127 if noisy else 31
+    draws = CLIMBING.draws if averaged is None else 127 if noisy else AVERAGING_DRAWS
     momentum = MOMENTUM if calm and (averaged or 0) > 5 else 0.0
     if not adapts:
         return CLIMBING if averaged is None else Pace(draws, calm, not calm or averaged % 3 == 0, momentum)
@@ -145,6 +145,7 @@ def _pace(state: State, window: Window, done: int, averaged: int | None, adapts:
     if done < 2 or (far and done < LONGEST_FAR):  # later, the noise of so few draws would itself keep the gain high
         return Pace(FAR_DRAWS, calm=done > 2, learning=0.0)
     refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
+    draws = max(draws, AVERAGING_DRAWS) if done > 2 * LONGEST_FAR else draws
     return Pace(min(draws, 61), True, refresh, momentum, LEARNING / (1 + (averaged or 0) / 5))
 
 

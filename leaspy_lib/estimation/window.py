@@ -12,6 +12,7 @@ from leaspy_lib.estimation.step import State, Trace, likelihood_slack, restraine
 SHORTEST_WINDOW = 5
 NOISE_TOLERANCE, NOISE_PER_PARAMETER = 0.05, 0.002  # in log-likelihood
 RIDGE_WINDOW, RIDGE_RISE, FAIR_TRIAL = 12, 0.008, 24
+RIDGE_DRIFT = 3.0  # beyond it, a rise near 0 is only a wandering run that happens to turn
 LARGE_COHORT = 2500  # beyond it, the drift that is allowed grows with the root of the number of subjects
 
 
@@ -38,7 +39,7 @@ class Window(NamedTuple):
     @property
     def on_ridge(self) -> bool:
         """Whether some parameters go on moving while the likelihood has stopped rising."""
-        return self.moving and abs(self.rise) < RIDGE_RISE
+        return self.moving and abs(self.rise) < RIDGE_RISE and self.drift < RIDGE_DRIFT
 
     def is_hopeless(self, iterations_left: int) -> bool:
         """Whether the noise would be far above its limit even if all the iterations that are left were averaged too."""
