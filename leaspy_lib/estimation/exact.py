@@ -10,7 +10,7 @@ from leaspy_lib.estimation.inference.posterior import no_effects
 from leaspy_lib.estimation.newton import gain_of, newton_move
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.step import Trace
-from leaspy_lib.estimation.threads import for_each_block
+from leaspy_lib.estimation.threads import for_each_block, summed
 from leaspy_lib.parts.blocks import Block
 from leaspy_lib.parts.factor import block_diagonal
 
@@ -37,8 +37,7 @@ def evaluate(space: Space, theta: Tensor, blocks: list[Block]) -> Point:
         information = torch.stack([torch.block_diag(*of_run) for of_run in by_run])
         return [torch.stack(totals).sum(0), torch.cat([each.flatten(1) for each in scores], 1), information]
 
-    by_block = zip(*for_each_block(sums, blocks), strict=True)
-    log_likelihood, score, information = (torch.stack(each).sum(0) for each in by_block)
+    log_likelihood, score, information = summed(for_each_block(sums, blocks))
     return Point(theta, log_likelihood, (by_table @ score[..., None])[..., 0], by_table @ information @ by_table.mT)
 
 

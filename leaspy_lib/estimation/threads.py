@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from threading import Barrier
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from leaspy_lib.parts.blocks import Block
 
@@ -36,3 +38,8 @@ def for_each_block(work: Callable[..., Result], blocks: Iterable[Block], *others
     finally:
         started.abort()
         pool.shutdown(cancel_futures=True)
+
+
+def summed(by_block: Iterable[Iterable[Tensor]]) -> list[Tensor]:
+    """Each of the blocks' results, added up as they come."""
+    return list(reduce(lambda totals, more: list(map(torch.add, totals, more)), by_block))

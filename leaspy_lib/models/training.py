@@ -20,8 +20,8 @@ from torch import Tensor
 from leaspy_lib.data import Data
 from leaspy_lib.errors import InputError
 from leaspy_lib.estimation.checkpoint import Checkpoint
-from leaspy_lib.estimation.inference.evidence import Evidence, gather_evidence
-from leaspy_lib.estimation.inference.likelihood import Likelihood
+from leaspy_lib.estimation.inference.information import Information
+from leaspy_lib.estimation.inference.likelihood import Likelihood, marginal_likelihood
 from leaspy_lib.estimation.saem import Fit, Schedule, maximise
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.models import summary
@@ -34,7 +34,6 @@ from leaspy_lib.models.uncertainty import DeltaMethod, Uncertainty
 from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
-EFFORTS, NOISE_IN_ERRORS = (4, 16), 0.05
 ONE_WAY, TRAVEL = 5, 0.03  # in spreads of a row's steps, and as a share of its value
 LOST_BY = 4  # how many times past the limit of a flat course a fit gives up
 
@@ -71,29 +70,21 @@ class Training:
         )
 
     @cached_property
-    def evidence(self) -> Evidence:
-        return gather_evidence(self.fit.space, self.reported_theta, self.cohort, self.seed)
-
-    @cached_property
     def metrics(self) -> dict[str, float]:
         n_subjects, n_clusters = len(self.cohort), self.blueprint.n_clusters
-        metrics = criteria(self.evidence.likelihood, self.blueprint.structure.n_parameters, n_subjects)
+        space = self.fit.space
+        likelihood = marginal_likelihood(space.density(self.reported_theta), self.cohort, space.device)
+        metrics = criteria(likelihood, self.blueprint.structure.n_parameters, n_subjects)
         metrics |= {"n_iterations": len(self.fit.trace.theta), "seconds": self.seconds}
         if n_clusters > 1:
-            metrics["entropy"] = 1 - self.evidence.entropy / (n_subjects * float(np.log(n_clusters)))
-            metrics["icl"] = metrics["bic"] + 2 * self.evidence.entropy
+            metrics["entropy"] = 1 - likelihood.entropy / (n_subjects * float(np.log(n_clusters)))
+            metrics["icl"] = metrics["bic"] + 2 * likelihood.entropy
         return metrics
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        """The information gets ever more draws, until their number makes no difference. Rich models cost more."""
-        space, theta, informations = self.fit.space, self.reported_theta, self.evidence.informations
-        delta = DeltaMethod(self.blueprint, space, theta, self.n_subjects)
-        for effort in EFFORTS[: 1 if space.structure.is_rich else 2] if space.structure.n_effects else ():
-            if delta.noise(informations) < NOISE_IN_ERRORS:
-                break
-            informations = gather_evidence(space, theta, self.cohort, self.seed, effort).informations
-        uncertainty = delta.uncertainty(informations)
+        information = Information(self.fit.space, self.reported_theta, self.cohort, self.seed)
+        uncertainty = DeltaMethod(self.blueprint, information).uncertainty()
         uncertainty.table.loc[self.drifting] = np.nan
         for name in self.blueprint.top_levels:
             if 0 in unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level

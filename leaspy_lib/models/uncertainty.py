@@ -10,7 +10,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from leaspy_lib.estimation.space import NUDGE, Space
+from leaspy_lib.estimation.inference.information import Information
+from leaspy_lib.estimation.space import NUDGE
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.parameters import arrays
 from leaspy_lib.models.summary import reported_at, rows_of
@@ -23,12 +24,29 @@ COLUMNS = ["std_error", "lower", "upper"]
 FLAT, OPEN_SPREAD, BOUND_SPREAD, OUTWEIGHS = 0.03, 3.0, 0.003, 2.0
 BENDS_FROM = 0.25  # the spread of a direction from which intervals follow the bends of the map
 MOST_BENT, ANGLES = 2, 32
+SAMPLING_ERROR = 0.03  # of a standard error, relative, at which a sample of a large cohort is enough
+# Directions whose information is in such relative doubt get ever more pairs of draws, over all subjects.
+DOUBT, MOST_REFINED, REFINING_PAIRS = 0.06, 3, (20_000, 70_000)
 MOST_STORED = 300  # parameters, whose covariance a model keeps
 
 
 class Uncertainty(NamedTuple):
     table: pd.DataFrame  # by row of the summary; NaN where it is not identified
     directions: dict[str, np.ndarray]  # (q, …): independent moves of the parameters, each by one standard error
+
+
+class Spectrum(NamedTuple):
+    """The principal axes of the information, weakest first."""
+
+    axes: Tensor
+    strengths: Tensor
+    doubts: Tensor  # the errors of the strengths
+
+    @classmethod
+    def of(cls, replicates: Tensor) -> "Spectrum":
+        strengths, axes = torch.linalg.eigh(replicates.mean(0))
+        variances = ((replicates @ axes) * axes).sum(1).var(0, correction=0)
+        return cls(axes, strengths, (variances / max(len(replicates) - 1, 1)).sqrt())
 
 
 class Axes(NamedTuple):
@@ -41,24 +59,16 @@ class Axes(NamedTuple):
 class DeltaMethod:
     """At θ (1, p), in which sources and clusters are as they are reported. Intervals use Student's law."""
 
-    def __init__(self, blueprint: Blueprint, space: Space, theta: Tensor, n_subjects: int) -> None:
-        self.quantile = float(stdtrit(max(n_subjects - 2, 1), 0.975))
-        self.blueprint, self.space, self.theta, self.rows = blueprint, space, theta, list(rows_of(blueprint))
+    def __init__(self, blueprint: Blueprint, information: Information) -> None:
+        self.quantile = float(stdtrit(max(len(information.cohort) - 2, 1), 0.975))
+        self.blueprint, self.information, self.rows = blueprint, information, list(rows_of(blueprint))
+        self.space, self.theta = space, theta = information.space, information.theta
         self._nearby = reported_at(space, space.neighbours(theta))
         transformed = self._transformed(self._nearby)
         self._centre, self._jacobian = transformed[0], space.jacobian(transformed)[0].nan_to_num(0, 0, 0)
 
-    def noise(self, informations: Tensor) -> float:
-        """The largest relative Monte Carlo error of a standard error; infinite if it leaves a direction in doubt."""
-        if len(informations) == 1:
-            return np.inf if self._axes(informations).is_open[self._held.sum() :].any() else 0.0
-        errors = torch.stack([self._errors(self._axes(each[None])) for each in informations])
-        if (errors.isnan().any(0) != errors.isnan().all(0)).any():
-            return np.inf
-        return float((errors.log().std(0) / len(errors) ** 0.5).nan_to_num(0).max())
-
-    def uncertainty(self, informations: Tensor) -> Uncertainty:
-        axes = self._axes(informations)
+    def uncertainty(self) -> Uncertainty:
+        axes = self._settled_axes()
         errors = self._errors(axes)
         ends = self._centre + self.quantile * torch.stack([-errors, errors])
         free = axes.moves[:, self._held.sum() :]
@@ -99,15 +109,43 @@ class DeltaMethod:
         )
         return torch.linalg.qr(fixed.T, mode="complete").Q[:, len(fixed) :]
 
-    def _axes(self, informations: Tensor) -> Axes:
+    def _settled_axes(self) -> Axes:
+        """From as many subjects and draws as it takes."""
+        for replicates in self.information.estimates():
+            each = self._basis.T @ replicates.cpu().nan_to_num(0, 0, 0) @ self._basis
+            if len(each) > 2 and self._sampling_error(each) < SAMPLING_ERROR:
+                break
+        return self._axes(Spectrum.of(self._refined(each) if self.information.can_refine else each))
+
+    def _sampling_error(self, replicates: Tensor) -> float:
+        """The largest relative one of a standard error, by the jackknife; infinite while a direction is open."""
+        count = len(replicates)
+        others = [self._axes(Spectrum.of(each[None])) for each in (replicates.sum(0) - replicates) / (count - 1)]
+        if any(axes.is_open[self._held.sum() :].any() for axes in others):
+            return np.inf
+        errors = torch.stack(list(map(self._errors, others)))
+        return float((errors.log().var(0, correction=0) * (count - 1)).sqrt().nan_to_num(0).max())
+
+    def _refined(self, replicates: Tensor) -> Tensor:
+        """With new rows for the axes on which the two replicates disagree most, for the information that they hold."""
+        for work in REFINING_PAIRS:
+            axes, strengths, doubts = Spectrum.of(replicates)
+            turned, scale = axes.T @ replicates @ axes, strengths.abs().clamp_min(FLAT).rsqrt()
+            noise = ((turned[0] - turned[1]) / 2 * scale * scale[:, None]).abs().tril().amax(0)
+            noise = noise.where(strengths + 3 * doubts > FLAT, 0)
+            if not len(chosen := noise.argsort(descending=True)[: min(int((noise > DOUBT).sum()), MOST_REFINED)]):
+                break
+            rows = self.information.rows((self._basis @ axes[:, chosen]).T, work) @ self._basis @ axes
+            turned[:, chosen], turned[:, :, chosen] = rows, rows.mT
+            replicates = axes @ (turned + turned.mT) @ axes.T / 2
+        return replicates
+
+    def _axes(self, spectrum: Spectrum) -> Axes:
         """The held entries first."""
-        each = self._basis.T @ informations.cpu().nan_to_num(0, 0, 0) @ self._basis
-        strengths, axes = torch.linalg.eigh(each.mean(0))
-        doubt = ((each @ axes) * axes).sum(1).std(0) / len(each) ** 0.5 if len(each) > 1 else 0
-        is_open = strengths < FLAT + doubt
-        spreads = strengths.rsqrt().where(~is_open, OPEN_SPREAD)
+        is_open = spectrum.strengths < FLAT + spectrum.doubts
+        moves = self._basis @ spectrum.axes * spectrum.strengths.rsqrt().where(~is_open, OPEN_SPREAD)
         held = BOUND_SPREAD * self._held.double().diag()[:, self._held]
-        return Axes(torch.cat([held, self._basis @ axes * spreads], 1), torch.cat([self._held[self._held], is_open]))
+        return Axes(torch.cat([held, moves], 1), torch.cat([self._held[self._held], is_open]))
 
     def _errors(self, axes: Axes) -> Tensor:
         """On each row's own scale. No direction's variance is left out."""

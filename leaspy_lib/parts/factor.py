@@ -114,9 +114,11 @@ class Factor(ABC):
         return Score(log_density, by_effect, self.packing.named(by_table))
 
     def total_score(self, z: Tensor, block: Block, weights: Tensor) -> Tensor:
-        """The score in the table (R, G, W), summed over draws and subjects with the weights (1, M, N)."""
+        """The score in the table (R, G, W), summed over one run's draws and subjects with the weights (1, M, N)."""
+        runs = len(next(iter(self.values.values())))
+        z = z.expand(runs, -1, -1, -1)
         if not self.is_tuned(block):
-            return self.trace(z, block).weighted(weights)[1].nan_to_num(0, 0, 0).sum((3, 4))
+            return self.trace(z, block).weighted(weights.expand(runs, -1, -1))[1].nan_to_num(0, 0, 0).sum((3, 4))
         return self.packing.table(
             {name: each.flatten(3) @ weights.flatten() for name, each in self.score(z, block).by_name.items()}
         )

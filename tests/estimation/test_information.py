@@ -1,11 +1,19 @@
+from dataclasses import replace
+from itertools import chain
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.truths import Case, truth
+from benchmarks.truths import EFFECTS, Case, truth
 from leaspy_lib import VisitDesign
-from leaspy_lib.estimation.inference.evidence import gather_evidence
+from leaspy_lib.estimation.inference import information
+from leaspy_lib.estimation.inference.information import Information
+from leaspy_lib.estimation.inference.portions import portions
 from leaspy_lib.estimation.inference.posterior import proposal, weigh
 from leaspy_lib.estimation.sampler import shifted
 from leaspy_lib.models import JointModel, LinearModel, LogisticModel
@@ -27,13 +35,44 @@ def test_it_is_the_curvature_of_the_likelihood(case):
         density = space.density(point)
         return weigh(density, block, proposal(density, block), shifted(shift, 1021))[1].sum()
 
-    strengths, axes = torch.linalg.eigh(gather_evidence(space, theta, training.cohort, seed=0).informations.mean(0))
+    found = Information(space, theta, training.cohort, seed=0)
+    strengths, axes = torch.linalg.eigh(next(found.estimates()).mean(0))
     weakest, top = space.size - space.structure.n_parameters, log_likelihood(theta)
     for index in (weakest + 2, space.size // 2, -1):
         move = 0.5 * axes[:, index] / strengths[index].sqrt() * space.steps
-        assert (2 * top - log_likelihood(theta + move) - log_likelihood(theta - move)) / 0.25 == pytest.approx(
-            1, abs=0.2
-        )
+        fall = (2 * top - log_likelihood(theta + move) - log_likelihood(theta - move)) / 0.25
+        assert fall == pytest.approx(1, abs=0.2)
+        row = found.rows(axes[None, :, index], 20_000).mean(0)[0] @ axes[:, weakest:]
+        whitened = row / (strengths[index] * strengths[weakest:]).sqrt()
+        assert whitened[index if index < 0 else index - weakest] == pytest.approx(float(fall), abs=0.2)
+        assert whitened.abs().sort().values[-2] < 0.2
+
+
+def test_a_sample_of_a_large_cohort_gives_its_errors_even_for_a_rare_covariate(monkeypatch):
+    true = truth(Case(LogisticModel, 2, 0, EFFECTS, {"covariates": {"tau": ["x"], "xi": ["x"]}}))
+    covariates = pd.DataFrame({"x": (np.arange(20_000) % 1000 == 0).astype(float)})
+    training = true.clone().fit(true.simulate(seed=0, covariates=covariates).data).result.record
+    seen, original = [], Information._of
+    monkeypatch.setattr(
+        Information,
+        "_of",
+        lambda self, some, *more, **named: seen.append(len(some)) or original(self, some, *more, **named),
+    )
+    sampled = training.uncertainty.table["std_error"]
+    assert sum(seen) < 6000
+    monkeypatch.setattr(information, "LARGE_COHORT", 10**6)
+    assert sampled.to_numpy() == pytest.approx(replace(training).uncertainty.table["std_error"].to_numpy(), rel=0.08)
+
+
+@given(st.integers(information.LARGE_COHORT, 60_000), st.integers(0, 50))
+@settings(max_examples=10, deadline=None, derandomize=True)
+def test_the_portions_hold_every_subject_once(size, rare):
+    true = truth("covariates")
+    two = true.blueprint.cohort(true.simulate(covariates=pd.DataFrame({"x": [1.0, 0.0]})).data)
+    cohort = two.take(np.where(np.arange(size) < rare, 0, 1))
+    unusual, rounds = portions(cohort, np.random.default_rng(0))
+    assert np.array_equal(np.sort(np.concatenate([unusual, *chain.from_iterable(rounds)])), np.arange(size))
+    assert np.array_equal(unusual, np.arange(rare))
 
 
 @pytest.mark.parametrize("case", ["everything", Case(JointModel, 4, 2, {"nu": [14], "rho": [4], "zeta": [[7], [0]]})])

@@ -1,5 +1,6 @@
 """The marginal likelihood, by importance sampling. The same model and cohort always give the same value."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ from torch import Tensor
 from leaspy_lib.estimation.inference.posterior import (
     Sample,
     lattice_size,
+    memberships,
     no_effects,
     proposal,
     require_possible,
     weigh,
 )
-from leaspy_lib.estimation.sampler import Proposal, shifted
+from leaspy_lib.estimation.sampler import shifted
 from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block, pack
 from leaspy_lib.parts.cohort import ScaledCohort
@@ -26,36 +28,8 @@ MANY_DRAWS, HEAVY_TAILS = 251, 4.0  # many draws can afford the tails that spare
 
 class Likelihood(NamedTuple):
     log: float
-    variance: float  # of its Monte Carlo error
-
-
-class Survey(NamedTuple):
-    """A block's likelihood, and a sample of its posteriors at `points` under `around`."""
-
-    likelihood: Tensor  # the two fields of `Likelihood`
-    around: Proposal
-    points: Tensor
-    sample: Sample
-
-
-def survey(density: JointDensity, block: Block, n_subjects: int) -> Survey:
-    """For a block of a cohort of `n_subjects`. The samples' disagreement gives the error, and the bias of the log."""
-    around, n_clusters = proposal(density, block), density.effects.law.n_clusters
-    size = lattice_size(min(WORK / n_subjects, MOST_DRAWS) * n_clusters, 61)
-    generator = torch.Generator(block.device).manual_seed(int(block.positions[0]))
-
-    def draw(law: Proposal, count: int) -> tuple[Tensor, Sample, Tensor]:
-        points = shifted(torch.rand(law.centre.shape, generator=generator, device=law.centre.device), count)
-        return points, *weigh(density, block, law, points)
-
-    law = around._replace(heaviness=HEAVY_TAILS) if size >= MANY_DRAWS else around
-    (points, sample, first), second = draw(law, size), draw(law, size)[2].double()
-    if law is not around:
-        points, sample, _ = draw(around, lattice_size(size / 3, 61))
-    require_possible(first + second)
-    spread = ((first - second) / 2).tanh().square()
-    total = (second.logaddexp(first) - np.log(2) + spread / 2).sum()
-    return Survey(torch.stack([total, spread.sum()]), around, points, sample)
+    variance: float = 0.0  # of its Monte Carlo error
+    entropy: float = 0.0  # of the subjects' clusters, summed
 
 
 @torch.inference_mode()
@@ -66,7 +40,28 @@ def marginal_likelihood(
     if not density.n_effects:
         each = [density.log_density(no_effects(block), block).sum() for block in pack(cohort, device, torch.float64)]
         require_possible(total := torch.stack(each).sum())
-        return Likelihood(float(total), 0.0)
-    blocks = pack(cohort, device, torch.float32)
-    by_block = for_each_block(lambda block: survey(density, block, WORK if rough else len(cohort)).likelihood, blocks)
+        return Likelihood(float(total))
+    size = lattice_size(min(1 if rough else WORK / len(cohort), MOST_DRAWS) * density.effects.law.n_clusters, 61)
+    by_block = for_each_block(partial(_of_block, density, size), pack(cohort, device, torch.float32))
     return Likelihood(*torch.stack(list(by_block)).sum(0).tolist())
+
+
+def pooled(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """A log-likelihood and its variance from two estimates. Their disagreement also gives the bias of the log."""
+    variance = ((first - second) / 2).tanh().square()
+    return first.logaddexp(second) - np.log(2) + variance / 2, variance
+
+
+def _of_block(density: JointDensity, size: int, block: Block) -> Tensor:
+    """The fields of `Likelihood`."""
+    around = proposal(density, block)._replace(heaviness=HEAVY_TAILS if size >= MANY_DRAWS else 1.0)
+    generator = torch.Generator(block.device).manual_seed(int(block.positions[0]))
+
+    def draw() -> tuple[Sample, Tensor]:
+        shift = torch.rand(around.centre.shape, generator=generator, device=block.device)
+        return weigh(density, block, around, shifted(shift, size))
+
+    first, (sample, second) = draw()[1], draw()
+    require_possible(first + second)
+    entropy = torch.special.entr(memberships(density, sample))
+    return torch.stack([each.sum() for each in (*pooled(first.double(), second.double()), entropy)])
