@@ -27,6 +27,7 @@ CLIMBING, AVERAGING_DRAWS = Pace(draws=17), 31
 FAR_GAIN, FAR_DRAWS, LONGEST_FAR = 5, 11, 8
 REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
+CALM_GAIN, LASTING = 0.01, 2000  # for each subject; and the subjects who add an iteration between refreshes
 LOOK_EVERY = 20
 MOST_KEPT = 200_000  # subjects, beyond which keeping their approximations would take too much memory
 # Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
@@ -78,9 +79,11 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
                 burn_in = done
             random = np.random.default_rng([schedule.seed, 1, done])  # so that a checkpoint needs no random state
             adapts = _adapts(space, state, burn_in is not None and done > burn_in, len(cohort))
-            pace = _pace(state, window, done, None if burn_in is None else done - burn_in, adapts)
-            keeps = burn_in is not None and not adapts and len(cohort) <= MOST_KEPT
-            state = step(space, state, blocks, random, pace._replace(keeps=keeps))
+            averaged = None if burn_in is None else done - burn_in
+            pace = (
+                _adaptive_pace(state, window, done, averaged) if adapts else _pace(state, window, averaged, len(cohort))
+            )
+            state = step(space, state, blocks, random, pace)
             latest = (state.theta, state.gradient, state.log_likelihood)
             trace = Trace(*(torch.cat(pair) for pair in zip(trace, latest, strict=True)))
             schedule.report(done + 1, float(state.log_likelihood))
@@ -134,19 +137,29 @@ def _best_start(
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
-def _pace(state: State, window: Window, done: int, averaged: int | None, adapts: bool) -> Pace:
-    """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
-    calm, noisy = bool(state.settled), window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
-    draws = CLIMBING.draws if averaged is None else 127 if noisy else AVERAGING_DRAWS
-    momentum = MOMENTUM if calm and (averaged or 0) > 5 else 0.0
-    if not adapts:
-        return CLIMBING if averaged is None else Pace(draws, calm, not calm or averaged % 3 == 0, momentum)
+def _pace(state: State, window: Window, averaged: int | None, n_subjects: int) -> Pace:
+    """The less θ moves for each subject, the longer the subjects' normal approximations last."""
+    draws, momentum = _effort(state, window, averaged)
+    calm = bool(state.log_likelihood.isfinite() & (state.reach == 1) & (state.expected_gain < CALM_GAIN * n_subjects))
+    calm, due = calm or bool(state.settled), averaged is not None and (averaged + 1) % (3 + n_subjects // LASTING) == 0
+    return Pace(draws, calm, not calm or due, momentum, keeps=n_subjects <= MOST_KEPT)
+
+
+def _adaptive_pace(state: State, window: Window, done: int, averaged: int | None) -> Pace:
     far = float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5
     if done < 2 or (far and done < LONGEST_FAR):  # later, the noise of so few draws would itself keep the gain high
         return Pace(FAR_DRAWS, calm=done > 2, learning=0.0)
+    draws, momentum = _effort(state, window, 0 if averaged is None and done > 2 * LONGEST_FAR else averaged)
     refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
-    draws = max(draws, AVERAGING_DRAWS) if done > 2 * LONGEST_FAR else draws
     return Pace(min(draws, 61), True, refresh, momentum, LEARNING / (1 + (averaged or 0) / 5))
+
+
+def _effort(state: State, window: Window, averaged: int | None) -> tuple[int, float]:
+    """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
+    if averaged is None:
+        return CLIMBING.draws, 0.0
+    noisy = window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
+    return 127 if noisy else AVERAGING_DRAWS, MOMENTUM if state.settled and averaged > 5 else 0.0
 
 
 def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> bool:

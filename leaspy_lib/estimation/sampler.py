@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+E_2 = math.exp(-2)
+
 
 class Proposal(NamedTuple):
     centre: Tensor  # (R, D, N)
@@ -31,12 +33,13 @@ class Proposal(NamedTuple):
         spread, tails = _shape(points.shape[1], self.heaviness, points.device, points.dtype)
         bend = logistic.square().mul_(tails)
         unit = torch.addcmul(logistic, logistic, bend)
-        log_density = complement.mul_(points).div_(bend.mul_(3).add_(1)).log_().sum(1)
+        # Each factor is taken e² times, which is 1 on the average log scale, so that their product stays in range.
+        log_density = complement.mul_(points).div_(bend.mul_(3 * E_2).add_(E_2)).prod(1).log_()
         root = self.root.to(points.dtype) * spread
         z = self.centre.to(points.dtype)[:, :, None]
         for column, coordinate in zip(root[:, :, :, None].unbind(2), unit[:, :, None].unbind(1), strict=True):
             z = torch.addcmul(z, column, coordinate)
-        return z, log_density - root.diagonal(0, 1, 2).log().sum(-1)[:, None]
+        return z, log_density - (root.diagonal(0, 1, 2).log() + 2).sum(-1)[:, None]
 
     def log_density(self, z: Tensor) -> Tensor:
         """At any effects. Back-substitution gives x + tails × x³, and Cardano's formula gives x."""
@@ -93,11 +96,15 @@ def shifted(shift: Tensor, size: int) -> Tensor:
 def orbit(chain: Tensor, size: int, generator: torch.Generator) -> Tensor:
     """`size` points (R, D, M, N) of a lattice through each chain's point.
 
-    Mirroring the lattice at random gives the chain new neighbours at every step, and jitter lets it go anywhere.
+    Mirroring the lattice at random gives the chain new neighbours at every step, and jitter lets it go anywhere. Each
+    subject reads its own stretch of one row of random numbers, which are dear.
     """
-    shape = (chain.shape[1], size + 1, chain.shape[2])
-    uniform = torch.rand(shape, generator=generator, dtype=chain.dtype, device=chain.device)
-    mirrored = lattice(size, shape[0], chain.device, chain.dtype) * (uniform[:, :1] - 0.5).sign()
+    _, n_effects, n_subjects = chain.shape
+    row = torch.rand(
+        n_effects * (size + 1) + n_subjects - 1, generator=generator, dtype=chain.dtype, device=chain.device
+    )
+    uniform = row.unfold(0, n_subjects, 1).unflatten(0, (n_effects, -1))
+    mirrored = lattice(size, n_effects, chain.device, chain.dtype) * (uniform[:, :1] - 0.5).sign()
     offsets = mirrored.add_(uniform[:, 1:], alpha=1 / size)
     return ((chain + (2 - offsets[:, 0]))[:, :, None] + offsets).frac_()
 

@@ -102,7 +102,7 @@ def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Ge
     density = space.density(state.theta)
 
     def move(block: Block, walkers: Walkers, generator: torch.Generator) -> Walkers:
-        mode, root, _ = climb(density.guide, climb(density.guide, walkers.mode, block)[0], block)
+        mode, root, _ = climb(density.guide, walkers.mode, block)
         points = orbit(walkers.chain, draws, generator)
         sample, _ = weigh(density, block, Proposal(mode, root), points)
         return Walkers.at(mode, pick(points, choose(sample.weights, generator)))
@@ -116,9 +116,9 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     theta, n_subjects = state.proposed(space), sum(len(block.positions) for block in blocks)
     values, by_table = space.linearised(theta)
     generators = [seeded(random, theta.device) for _ in blocks]
-    walkers, totals = [], None
+    walkers, totals, change = [], None, ((state.direction * state.reach[:, None])[:, None] @ by_table)[:, 0]
     for moved, sums in for_each_block(
-        partial(sweep, space.structure.density(values), pace), blocks, state.walkers, generators
+        partial(sweep, space.structure.density(values), pace, change), blocks, state.walkers, generators
     ):
         walkers.append(moved)
         totals = sums if totals is None else Sums._make(map(torch.add, totals, sums))

@@ -41,6 +41,15 @@ class Walkers(NamedTuple):
     def adapt(self) -> bool:
         return self.share.numel() > 0
 
+    def following(self, change: Tensor) -> "Walkers":
+        """Where the modes go, to first order, when the tables change."""
+        if not self.follow.numel():
+            return self
+        shift = -(change[:, None].float() @ self.follow.flatten(2)).view_as(self.mode).nan_to_num_(0, 0, 0)
+        if self.adapt:
+            return self._replace(mode=self.mode + shift, centre=self.centre + shift * (1 - self.share))
+        return self._replace(mode=self.mode + shift)
+
     @classmethod
     def at(cls, mode: Tensor, chain: Tensor) -> "Walkers":
         return cls(mode, chain, *[mode[..., :0]] * 4)
@@ -56,9 +65,10 @@ class Sums(NamedTuple):
 
 
 def sweep(
-    density: JointDensity, pace: Pace, block: Block, walkers: Walkers, generator: torch.Generator
+    density: JointDensity, pace: Pace, change: Tensor, block: Block, walkers: Walkers, generator: torch.Generator
 ) -> tuple[Walkers, Sums]:
-    adapts, curvature = pace.learning is not None, None
+    """The tables have made this `change` (R, P) since the walkers last moved."""
+    adapts, curvature, walkers = pace.learning is not None, None, walkers.following(change)
     around, follow = Proposal(walkers.mode, walkers.root), walkers.follow
     if walkers.adapt:
         around = Proposal(walkers.centre, walkers.root, share=walkers.share)

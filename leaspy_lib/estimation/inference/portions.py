@@ -7,12 +7,12 @@ import numpy as np
 
 from leaspy_lib.parts.cohort import ScaledCohort
 
-HANDS, FIRST_HAND, GROWTH = 6, 900, 2
+HANDS, FIRST_HAND = 6, 900
 RARE = 200  # subjects of a kind, below which all of them are taken
 
 
 class Portions(NamedTuple):
-    """Subjects' positions. Each round deals `HANDS` like hands of the others."""
+    """Subjects' positions. Each round deals `HANDS` like hands of the others, and doubles the number seen."""
 
     unusual: np.ndarray
     rounds: Iterator[list[np.ndarray]]
@@ -38,8 +38,7 @@ def _leverages(cohort: ScaledCohort) -> np.ndarray:
 
 def _rounds(ordered: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Multiples of the golden ratio spread each round and hand evenly along the order."""
-    queue, size = ordered[np.argsort(np.arange(len(ordered)) * (5**0.5 - 1) / 2 % 1)], HANDS * FIRST_HAND
-    while len(queue):
-        dealt, queue = np.split(queue, [size if len(queue) > GROWTH * size else len(queue)])
+    queue = ordered[np.argsort(np.arange(len(ordered)) * (5**0.5 - 1) / 2 % 1)]
+    ends = HANDS * FIRST_HAND * 2 ** np.arange(30)
+    for dealt in np.split(queue, ends[ends < len(queue) / 1.5]):
         yield np.array_split(dealt, HANDS)
-        size *= GROWTH
