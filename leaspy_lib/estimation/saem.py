@@ -10,11 +10,10 @@ from torch import Tensor
 
 from leaspy_lib.estimation import exact
 from leaspy_lib.estimation.checkpoint import Checkpoint
-from leaspy_lib.estimation.inference.posterior import lattice_size
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.starts.race import LONGEST_RACE, Report, race
 from leaspy_lib.estimation.starts.rivals import ROUGH_RACE, rivals
-from leaspy_lib.estimation.step import MOMENTUM, State, Trace, init, step, warmed
+from leaspy_lib.estimation.step import MOMENTUM, State, Trace, init, prepared, step
 from leaspy_lib.estimation.sweep import Pace
 from leaspy_lib.estimation.window import Window, latest_window
 from leaspy_lib.parts.blocks import Block, pack
@@ -29,9 +28,6 @@ REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adap
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
 CALM_GAIN, LASTING = 0.01, 2000  # for each subject; and the subjects who add an iteration between refreshes
 LOOK_EVERY = 20
-MOST_KEPT = 200_000  # subjects, beyond which keeping their approximations would take too much memory
-# Chains reach the far tails slowly. In a large cohort that shows as a drift, a small fraction of a standard error.
-WARMING, FEWEST_WARMING_DRAWS = 0.42, 61  # draws of a first Gibbs step, times the root of the number of subjects
 
 
 @dataclass(frozen=True)
@@ -108,9 +104,8 @@ def _best_start(
         some = cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
         return some, list(pack(some, schedule.device, torch.float32))
 
-    size = max(PILOT_SUBJECTS * space.structure.effects.n_clusters, 4 * space.size)
-    if len(cohort) > 2 * size and start is None:
-        pilot, pilot_blocks = sample(size)
+    if _is_large(space, len(cohort)) and start is None:
+        pilot, pilot_blocks = sample(_pilot_size(space))
     starts, scale = start or rivals(space, pilot, pilot_blocks, random), len(cohort) / len(pilot)
     alone = space.structure.is_rich and max(map(len, starts.values())) == 1 and pilot is cohort
     longest = min(
@@ -132,26 +127,29 @@ def _best_start(
             for _ in range(STEPS_PER_RUNG):
                 state = step(space, state, some, random, CLIMBING)
         state = init(space, state.proposed(space), blocks, random)
-        if (draws := lattice_size(WARMING * len(cohort) ** 0.5, 3)) >= FEWEST_WARMING_DRAWS:
-            state = warmed(space, state, blocks, random, draws)
+    if _is_large(space, len(cohort)) and not space.structure.is_rich and len(trace.theta) != schedule.n_iter:
+        state = prepared(space, state, blocks)
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
 
 
 def _pace(state: State, window: Window, averaged: int | None, n_subjects: int) -> Pace:
     """The less θ moves for each subject, the longer the subjects' normal approximations last."""
     draws, momentum = _effort(state, window, averaged)
-    calm = bool(state.log_likelihood.isfinite() & (state.reach == 1) & (state.expected_gain < CALM_GAIN * n_subjects))
-    calm, due = calm or bool(state.settled), averaged is not None and (averaged + 1) % (3 + n_subjects // LASTING) == 0
-    return Pace(draws, calm, not calm or due, momentum, keeps=n_subjects <= MOST_KEPT)
+    near = (state.reach == 1) & (state.expected_gain < CALM_GAIN * n_subjects)
+    calm = bool(state.settled | (near & (state.log_likelihood.isfinite() | state.walkers[0].have_learnt)))
+    due = averaged is not None and (averaged + 1) % (3 + n_subjects // LASTING) == 0
+    return Pace(draws, calm, not calm or due or not state.walkers[0].follow.numel(), momentum, keeps=True)
 
 
 def _adaptive_pace(state: State, window: Window, done: int, averaged: int | None) -> Pace:
     far = float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5
     if done < 2 or (far and done < LONGEST_FAR):  # later, the noise of so few draws would itself keep the gain high
-        return Pace(FAR_DRAWS, calm=done > 2, learning=0.0)
+        return Pace(FAR_DRAWS, calm=done > 2, adapts=True)
     draws, momentum = _effort(state, window, 0 if averaged is None and done > 2 * LONGEST_FAR else averaged)
-    refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].adapt
-    return Pace(min(draws, 61), True, refresh, momentum, LEARNING / (1 + (averaged or 0) / 5))
+    refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].have_learnt
+    return Pace(
+        min(draws, 61), True, refresh, momentum, adapts=True, learning=LEARNING / (1 + max(averaged or 0, 0) / 5)
+    )
 
 
 def _effort(state: State, window: Window, averaged: int | None) -> tuple[int, float]:
@@ -163,7 +161,14 @@ def _effort(state: State, window: Window, averaged: int | None) -> tuple[int, fl
 
 
 def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> bool:
-    """Proposals adapt in a rich model, and in any other once they have failed more than a few subjects."""
-    if space.structure.is_rich or state.walkers[0].adapt:
-        return True
-    return averaging and float(state.lingering) > FAILED_SHARE * n_subjects
+    """Proposals adapt in a rich model, and in a small cohort once they have failed more than a few subjects."""
+    failed = state.walkers[0].have_learnt or (averaging and float(state.lingering) > FAILED_SHARE * n_subjects)
+    return space.structure.is_rich or (failed and not _is_large(space, n_subjects))
+
+
+def _pilot_size(space: Space) -> int:
+    return max(PILOT_SUBJECTS * space.structure.effects.n_clusters, 4 * space.size)
+
+
+def _is_large(space: Space, n_subjects: int) -> bool:
+    return n_subjects > 2 * _pilot_size(space)

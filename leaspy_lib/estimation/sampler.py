@@ -25,6 +25,12 @@ class Proposal(NamedTuple):
     share: Tensor | None = None  # (R, 1, N) of the draws that come from the prior instead: see `proposals.py`
     needy: Tensor | None = None  # the subjects whom `share` applies to, if not all
 
+    def widened(self, factor: float) -> "Proposal":
+        """Along ξ and u."""
+        root = self.root.clone()
+        root[:, :, :2] *= factor
+        return self._replace(root=root)
+
     def draws(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The effects (R, D, M, N) at points of the unit cube, and their log density (R, M, N)."""
         points = points.clamp(1e-7, 1 - 1e-7)

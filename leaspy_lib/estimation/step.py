@@ -8,22 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leaspy_lib.estimation.inference.posterior import weigh
+from leaspy_lib.estimation.inference.posterior import WIDENINGS, corrected
 from leaspy_lib.estimation.modes import climb, prior_centre
 from leaspy_lib.estimation.newton import newton_move, solve
-from leaspy_lib.estimation.sampler import Proposal, choose, orbit, pick, seeded
+from leaspy_lib.estimation.sampler import Proposal, seeded
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.sweep import Pace, Sums, Walkers, sweep
 from leaspy_lib.estimation.threads import for_each_block
 from leaspy_lib.parts.blocks import Block
 
 GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
-BLEND, BORROWED = (0.9, 0.4), 0.03
+BLEND, BORROWED, TRUSTED_FROM = (0.9, 0.4), 0.03, 200  # the last in subjects for each parameter
 CAUTION = 0.07  # the share of the missing information that is added, to damp what the data barely determine
 RIDGE = 0.05
 # While much is still to gain, a parameter that matters little is held back, lest it stray to a limit and stay there.
 DAMPING, NOISE_GAIN, STEADYING = 0.3, 0.02, 0.5
 TO_BOUND = 0.6  # the share of the way that one step may go: a spread that lands on 0 upsets the curvature
+PREPARING_CLIMBS, SAFELY_WIDE = 4, 1.3
 MOMENTUM = 0.4  # for a run that is slow to converge
 OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
@@ -97,18 +98,21 @@ def init(space: Space, theta: Tensor, blocks: list[Block], random: np.random.Gen
     )
 
 
-def warmed(space: Space, state: State, blocks: list[Block], random: np.random.Generator, draws: int) -> State:
-    """With every chain moved by one Gibbs step over many draws, which costs no derivatives."""
+def prepared(space: Space, state: State, blocks: list[Block]) -> State:
+    """With proposals that are corrected by sampling, once: θ will hardly move for any one subject of a large cohort.
+
+    Under normal approximations chains reach the far tails slowly, and a large cohort's estimates would show that.
+    """
     density = space.density(state.theta)
 
-    def move(block: Block, walkers: Walkers, generator: torch.Generator) -> Walkers:
-        mode, root, _ = climb(density.guide, walkers.mode, block)
-        points = orbit(walkers.chain, draws, generator)
-        sample, _ = weigh(density, block, Proposal(mode, root), points)
-        return Walkers.at(mode, pick(points, choose(sample.weights, generator)))
+    def prepare(block: Block, walkers: Walkers) -> Walkers:
+        mode = walkers.mode
+        for _ in range(PREPARING_CLIMBS):
+            mode, root, _ = climb(density.guide, mode, block)
+        around = corrected(density, block, Proposal(mode, root), WIDENINGS[:1])
+        return Walkers.at(mode, walkers.chain).under(around.widened(SAFELY_WIDE))
 
-    generators = [seeded(random, state.theta.device) for _ in blocks]
-    return state._replace(walkers=list(for_each_block(move, blocks, state.walkers, generators)))
+    return state._replace(walkers=list(for_each_block(prepare, blocks, state.walkers)))
 
 
 def step(space: Space, state: State, blocks: list[Block], random: np.random.Generator, pace: Pace) -> State:
@@ -133,9 +137,10 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
         scatter.baddbmm_(gradient[:, :, None], gradient[:, None], alpha=-1 / n_subjects)
         curvature = _blend(gauss_newton, scatter, n_subjects) + CAUTION * missing + stiffening
         restraints = space.restraints(values) if state.restraints.shape[1] else state.restraints
-    damping = space.structure.is_rich * DAMPING * (state.expected_gain - NOISE_GAIN * space.size).clamp_min(
-        0
-    ) + STEADYING * (pace.learning is not None)
+    damping = (
+        space.structure.is_rich * DAMPING * (state.expected_gain - NOISE_GAIN * space.size).clamp_min(0)
+        + STEADYING * pace.adapts
+    )
     damped = restrained(curvature, restraints) / GAIN + damping[:, None].expand_as(gradient).diag_embed()
     carried = pace.momentum * state.reach[:, None] * state.direction
     direction = newton_move(space, theta, damped, gradient, carried, TO_BOUND)[0]
@@ -148,7 +153,7 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     usable = (height + direction.sum(1)).isfinite()
     accepted = usable & ((height > state.log_likelihood - likelihood_slack(n_subjects)) | (state.reach < 0.05))
     kept = [
-        old._replace(chain=new.chain) if (old.adapt, old.root.shape) == (new.adapt, new.root.shape) else new
+        old._replace(chain=new.chain) if [each.shape for each in old] == [each.shape for each in new] else new
         for old, new in zip(state.walkers, walkers, strict=True)
     ]
     retreated = state._replace(reach=state.reach * 0.3, walkers=kept)
@@ -161,12 +166,13 @@ def _blend(gauss_newton: Tensor, scatter: Tensor, n_subjects: int) -> Tensor:
     """Two estimates of the information, as (a G⁻¹ + b B⁻¹)⁻¹ = G (a B + b G)⁻¹ B, which follows the softer one.
 
     Gauss–Newton's G is too stiff where posteriors are not normal, and the scores' scatter B where noise has heavy
-    tails. B needs many more subjects than parameters, so it borrows from G.
+    tails. B needs many more subjects than parameters, so it borrows from G, and has an even say only in a large cohort.
     """
     gauss_newton.diagonal(0, 1, 2).add_(RIDGE)
     scatter = scatter + (BORROWED + scatter.shape[1] / n_subjects / 2) * gauss_newton
     scatter.diagonal(0, 1, 2).add_(RIDGE)
-    blend = solve(BLEND[0] * scatter + BLEND[1] * gauss_newton, gauss_newton) @ scatter
+    even = (BLEND[0] - BLEND[1]) / 2 * n_subjects / (n_subjects + TRUSTED_FROM * scatter.shape[1])
+    blend = solve((BLEND[0] - even) * scatter + (BLEND[1] + even) * gauss_newton, gauss_newton) @ scatter
     return (blend + blend.mT) / 2
 
 

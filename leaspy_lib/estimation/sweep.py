@@ -23,36 +23,46 @@ class Pace(NamedTuple):
     calm: bool = False  # whether the modes move so little that one step keeps up with them
     refresh: bool = True  # whether to move the modes, and work the curvature out anew
     momentum: float = 0.0
-    learning: float | None = None  # the rate at which proposals adapt; None for the normal approximations alone
-    keeps: bool = False  # whether those approximations are kept until the next refresh
+    keeps: bool = False  # whether the normal approximations are kept until the next refresh
+    adapts: bool = False  # whether proposals draw on the prior too. They start afresh unless they learn
+    learning: float = 0.0  # the rate at which they do
 
 
 class Walkers(NamedTuple):
-    """What a block's subjects carry from one iteration to the next. The last four are empty until they are needed."""
+    """What a block's subjects carry from one iteration to the next. All but two are empty until they are needed."""
 
     mode: Tensor  # (R, D, N)
     chain: Tensor  # (R, D, N), in the unit cube
-    centre: Tensor  # the fields of a `Proposal`
-    root: Tensor
+    root: Tensor  # this and the next three are fields of a `Proposal`
+    centre: Tensor  # if it is not the mode
     share: Tensor
+    needy: Tensor  # (R, n)
     follow: Tensor  # (R, P, D, N) the regression of the score in the tables on the score in the effects
-
-    @property
-    def adapt(self) -> bool:
-        return self.share.numel() > 0
-
-    def following(self, change: Tensor) -> "Walkers":
-        """Where the modes go, to first order, when the tables change."""
-        if not self.follow.numel():
-            return self
-        shift = -(change[:, None].float() @ self.follow.flatten(2)).view_as(self.mode).nan_to_num_(0, 0, 0)
-        if self.adapt:
-            return self._replace(mode=self.mode + shift, centre=self.centre + shift * (1 - self.share))
-        return self._replace(mode=self.mode + shift)
 
     @classmethod
     def at(cls, mode: Tensor, chain: Tensor) -> "Walkers":
-        return cls(mode, chain, *[mode[..., :0]] * 4)
+        return cls(mode, chain, *[mode[..., :0]] * 5)
+
+    @property
+    def have_learnt(self) -> bool:
+        return self.centre.numel() > 0
+
+    @property
+    def proposal(self) -> Proposal:
+        share, needy = self.share if self.share.numel() else None, self.needy[0] if self.needy.numel() else None
+        return Proposal(self.centre if self.have_learnt else self.mode, self.root, share=share, needy=needy)
+
+    def under(self, around: Proposal) -> "Walkers":
+        share = self.share if around.share is None else around.share
+        needy = self.needy if around.needy is None else around.needy[None]
+        return self._replace(centre=around.centre, root=around.root, share=share, needy=needy)
+
+    def moved(self, shift: Tensor) -> "Walkers":
+        """The modes, and the centres as far as they do not stand for the prior."""
+        moved = self._replace(mode=self.mode + shift)
+        if not self.have_learnt:
+            return moved
+        return moved._replace(centre=self.centre + (shift * (1 - self.share) if self.share.numel() else shift))
 
 
 class Sums(NamedTuple):
@@ -68,19 +78,21 @@ def sweep(
     density: JointDensity, pace: Pace, change: Tensor, block: Block, walkers: Walkers, generator: torch.Generator
 ) -> tuple[Walkers, Sums]:
     """The tables have made this `change` (R, P) since the walkers last moved."""
-    adapts, curvature, walkers = pace.learning is not None, None, walkers.following(change)
-    around, follow = Proposal(walkers.mode, walkers.root), walkers.follow
-    if walkers.adapt:
-        around = Proposal(walkers.centre, walkers.root, share=walkers.share)
+    follow, curvature = walkers.follow, None
+    if follow.numel():
+        walkers = walkers.moved(
+            -(change[:, None].float() @ follow.flatten(2)).view_as(walkers.mode).nan_to_num_(0, 0, 0)
+        )
+    around = walkers.proposal
     if pace.refresh or not follow.numel():
-        laplace, follow, curvature = _approximate(density, pace, block, walkers.mode)
-        if pace.learning and walkers.adapt:
-            around = around._replace(centre=around.centre + (laplace.centre - walkers.mode) * (1 - walkers.share))
+        normal, follow, curvature = _approximate(density, pace, block, walkers.mode)
+        walkers = walkers.moved(normal.centre - walkers.mode)
+        if walkers.have_learnt and (pace.learning or not pace.adapts):
+            around = walkers.proposal
         else:
-            around = defended(laplace) if adapts else laplace
-        walkers = walkers._replace(mode=laplace.centre)
-        if pace.keeps and not _sharpness(block):
-            walkers = walkers._replace(root=laplace.root, follow=follow.float())
+            around = defended(normal) if pace.adapts else normal
+        if pace.adapts or (pace.keeps and not _sharpness(block)):
+            walkers = walkers._replace(root=around.root, follow=follow.float())
 
     points = orbit(walkers.chain, pace.draws, generator)
     draws = draws_at(density, block, around, points)
@@ -90,9 +102,8 @@ def sweep(
     walkers = walkers._replace(chain=pick(points, chosen))
     means = score.weighted(weights)
     scores = _with_effects_following(means, follow)
-    if adapts:
-        around = learnt(around, draws, weights, pace.learning) if pace.learning else around
-        walkers = walkers._replace(centre=around.centre, root=around.root, share=around.share, follow=follow.float())  # type: ignore[arg-type]
+    if pace.adapts:
+        walkers = walkers.under(learnt(around, draws, weights, pace.learning) if pace.learning else around)
     sums = log_likelihoods.sum(1, dtype=torch.float64), (weights.amax(1) > LINGERING).sum(1), scores.sum(2)
     if curvature is None:
         return walkers, Sums(*sums, scores.new_empty(0))

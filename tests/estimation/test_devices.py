@@ -5,7 +5,7 @@ import torch
 from benchmarks.truths import CASES, truth
 from leaspy_lib import InputError
 from leaspy_lib.estimation.space import Space
-from leaspy_lib.estimation.step import init, step, warmed
+from leaspy_lib.estimation.step import init, step
 from leaspy_lib.estimation.sweep import Pace
 from leaspy_lib.models.settings import choose_device
 from leaspy_lib.parts.blocks import pack
@@ -25,7 +25,9 @@ def test_an_iteration_stays_on_its_device_and_reads_no_value(case, monkeypatch):
     """Meta tensors have no values to read, and refuse to mix with tensors on the CPU."""
     space, theta, blocks = ready(case, torch.device("meta"))
     monkeypatch.setattr("leaspy_lib.estimation.step.seeded", lambda random, device: None)  # meta has no generator
-    state = step(space, warmed(space, init(space, theta, blocks, None), blocks, None, 7), blocks, None, Pace(7))
+    state = init(space, theta, blocks, None)
+    for pace in (Pace(7, keeps=True), Pace(7, refresh=False), Pace(7, adapts=True, learning=0.4)):
+        state = step(space, state, blocks, None, pace)
     assert state.theta.is_meta and state.walkers[0].chain.is_meta
 
 

@@ -171,7 +171,6 @@ def test_a_large_cohort_is_raced_on_a_pilot_and_finished_whole(monkeypatch):
     direct = true.clone().fit(data)
     monkeypatch.setattr(saem, "PILOT_SUBJECTS", 100)
     monkeypatch.setattr(saem, "GROWTH", 2)
-    monkeypatch.setattr(saem, "WARMING", 3)
     piloted = true.clone().fit(data)
     assert piloted.converged and standardised_errors(direct, piloted).max() < 0.5
     brief = true.clone().fit(data, n_iter=2)

@@ -58,24 +58,25 @@ def find_modes(density: JointDensity, block: Block, tolerance: float) -> Tensor:
 
 
 def proposal(density: JointDensity, block: Block) -> Proposal:
-    """The normal approximation at the mode, corrected twice by sampling.
-
-    It starts too wide, because where a curve is flat the posterior reaches far to one side of its mode.
-    """
+    """The normal approximation at the mode, corrected twice by sampling."""
     guide = density.guide
     centre, _ = _scout(guide, block)
     for _ in range(SCOUTING_CLIMBS):
         centre, root, _ = climb(guide, centre, block)
-    around = Proposal(centre, root)
+    return corrected(density, block, Proposal(centre, root), WIDENINGS)
+
+
+def corrected(density: JointDensity, block: Block, normal: Proposal, widenings: tuple[float, ...]) -> Proposal:
+    """It starts too wide, because where a curve is flat the posterior reaches far to one side of its mode."""
     points = _even_points(density, block, lattice_size(2.5 * density.n_effects**2, 61))
-    inefficiency = centre.new_zeros(())
-    for widening in WIDENINGS:
-        wide = around.root.clone()
-        wide[:, :, :2] *= widening
-        sample, _ = weigh(density, block, Proposal(around.centre, wide), points)
+    around, inefficiency = normal, normal.centre.new_zeros(())
+    for widening in widenings:
+        sample, _ = weigh(density, block, around.widened(widening), points)
         around = learnt(around, Draws(sample.z, sample.weights), sample.weights)
         inefficiency = inefficiency.maximum(sample.weights[0].square().sum(0) / widening**2)
-    needy = ~(inefficiency * points.shape[2] < NEEDY * 1.1**density.n_effects) | (_reach(around, root) > FAR_REACH)
+    needy = ~(inefficiency * points.shape[2] < NEEDY * 1.1**density.n_effects) | (
+        _reach(around, normal.root) > FAR_REACH
+    )
     return _with_defence(density, block, around, needy) if needy.any() else around
 
 
@@ -91,7 +92,7 @@ def _with_defence(density: JointDensity, block: Block, around: Proposal, needy: 
     for _ in range(DEFENCES):
         draws = draws_at(density, few, theirs, points)
         theirs = learnt(theirs, draws, normalise(density.log_density(draws.z, few) - draws.log_density)[0])
-    everyone = defended(around)._replace(needy=needy.nonzero()[:, 0])
+    everyone = around._replace(share=torch.zeros_like(around.centre[:, :1]), needy=needy.nonzero()[:, 0])
     for field in ("centre", "root", "share"):
         getattr(everyone, field)[..., needy] = getattr(theirs, field)
     return everyone
