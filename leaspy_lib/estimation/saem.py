@@ -27,6 +27,7 @@ FAR_GAIN, FAR_DRAWS, LONGEST_FAR = 5, 11, 8
 REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
 CALM_GAIN, LASTING = 0.01, 2000  # for each subject; and the subjects who add an iteration between refreshes
+PREPARED_DRAWS, HARD_DRAWS, HARD_SHARE = 19, 61, 0.08
 LOOK_EVERY = 20
 
 
@@ -135,6 +136,11 @@ def _best_start(
 def _pace(state: State, window: Window, averaged: int | None, n_subjects: int) -> Pace:
     """The less θ moves for each subject, the longer the subjects' normal approximations last."""
     draws, momentum = _effort(state, window, averaged)
+    if state.walkers[0].have_learnt:  # prepared proposals need fewer draws, unless many subjects are far from normal
+        if sum(each.needy.numel() for each in state.walkers) > HARD_SHARE * n_subjects:
+            draws = max(draws, HARD_DRAWS)
+        elif not window.long_enough:
+            draws = min(draws, PREPARED_DRAWS)
     near = (state.reach == 1) & (state.expected_gain < CALM_GAIN * n_subjects)
     calm = bool(state.settled | (near & (state.log_likelihood.isfinite() | state.walkers[0].have_learnt)))
     due = averaged is not None and (averaged + 1) % (3 + n_subjects // LASTING) == 0

@@ -217,3 +217,16 @@ def test_an_interrupted_fit_resumes_to_the_same_result(data, tmp_path, monkeypat
         path.write_bytes(content)
         other = LogisticModel().fit(data, n_iter=30, seed=1, checkpoint=path)
         assert other.estimates().equals(LogisticModel().fit(data, n_iter=30, seed=1).estimates())
+
+
+def test_a_burn_in_may_be_given_for_a_model_whose_proposals_adapt():
+    data = truth("one outcome").simulate(60, seed=0).data
+    model = LogisticModel(ends="learned").fit(data, n_iter=25, n_burn_in_iter=15)
+    assert model.result.record.fit.window.length == 10 and model.estimates().notna().all()
+
+
+@pytest.mark.slow
+def test_a_large_cohort_with_subjects_on_the_flats_ends_where_a_long_run_does():
+    true = truth("covariates")
+    data = true.simulate(20_000, seed=0).data
+    assert standardised_errors(true.clone().fit(data, n_iter=60, seed=1), true.clone().fit(data)).max() < 0.2
