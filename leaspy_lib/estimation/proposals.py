@@ -61,9 +61,9 @@ def defended(around: Proposal) -> Proposal:
 
 def learnt(around: Proposal, draws: Draws, weights: Tensor, rate: float = 1.0) -> Proposal:
     """Moved towards the sample's mean and covariance, but less so when a few draws carry all the weight."""
-    weights, columns = weights[:, None].double(), around.root
+    weights, columns = weights[:, None].double().nan_to_num(0), around.root
     trust = rate / (1 + (1 + columns.shape[1] ** 2 / 4) * weights.square().sum(2, keepdim=True))
-    offsets = draws.z - around.centre[:, :, None]
+    offsets = (draws.z - around.centre[:, :, None]).nan_to_num_(0, 0, 0)  # a draw that overflows has no weight
     mean = trust * (offsets * weights).sum(2, keepdim=True)
     offsets = offsets.sub_(mean).mul_(weights.sqrt())
     covariance = outer_sums(columns, columns).lerp(outer_sums(offsets, offsets), trust)

@@ -135,7 +135,9 @@ class DeltaMethod:
             noise = noise.where(strengths + 3 * doubts > FLAT, 0)
             if not len(chosen := noise.argsort(descending=True)[: min(int((noise > DOUBT).sum()), MOST_REFINED)]):
                 break
-            rows = self.information.rows((self._basis @ axes[:, chosen]).T, work) @ self._basis @ axes
+            rows = (
+                self.information.rows((self._basis @ axes[:, chosen]).T, work).nan_to_num(0, 0, 0) @ self._basis @ axes
+            )
             turned[:, chosen], turned[:, :, chosen] = rows, rows.mT
             replicates = axes @ (turned + turned.mT) @ axes.T / 2
         return replicates

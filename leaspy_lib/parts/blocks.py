@@ -14,7 +14,7 @@ from leaspy_lib.parts.clock import Subjects, When
 from leaspy_lib.parts.cohort import ScaledCohort
 
 # The cells of one panel, and the subject-outcome pairs of one block: a pass of DRAWS_PER_PASS stays in a CPU's cache.
-CPU_SIZES, GPU_SIZES = (16_000, 14_000), (8_000_000, 1_000_000)
+CPU_SIZES, GPU_SIZES = (16_000, 28_000), (8_000_000, 1_000_000)
 DRAWS_PER_PASS = 16
 # Once glibc has seen this much freed at once, it reuses a pass's memory instead of asking the system for fresh pages.
 REUSED_BYTES = 33_000_000

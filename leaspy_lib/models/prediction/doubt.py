@@ -1,10 +1,12 @@
 """What the uncertainty of the population's parameters adds to a prediction's interval."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import ndtri
 
+from leaspy_lib.errors import InputError
 from leaspy_lib.models.result import LARGE_MOVE, Result
 
 PROBES = [0.025, 0.5, 0.975]
@@ -29,9 +31,12 @@ def widened(
         return quantiles(result, list(probabilities))
     found = quantiles(result, [*probabilities, *PROBES])
     asked, (low, median, high) = found[..., :-3], np.split(found[..., -3:], 3, -1)
+    changes = []
     with np.errstate(all="ignore"):
-        changes = [quantiles(up, PROBES[::2]) - quantiles(down, PROBES[::2]) for up, down in result.plausible]
-        variances = np.mean(np.square(changes), 0) / (2 * LARGE_MOVE) ** 2
+        for up, down in result.plausible:
+            with suppress(InputError):  # a fit that has run away has neighbours under which nothing can be computed
+                changes.append(quantiles(up, PROBES[::2]) - quantiles(down, PROBES[::2]))
+        variances = np.mean(np.square(changes or [0]), 0) / (2 * LARGE_MOVE) ** 2
         stretch = np.sqrt(
             1 + ndtri(PROBES[-1]) ** 2 * variances / np.concatenate([low - median, high - median], -1) ** 2
         )
