@@ -36,7 +36,7 @@ def widened(
         for up, down in result.plausible:
             with suppress(InputError):  # a fit that has run away has neighbours under which nothing can be computed
                 changes.append(quantiles(up, PROBES[::2]) - quantiles(down, PROBES[::2]))
-        variances = np.mean(np.square(changes or [0]), 0) / (2 * LARGE_MOVE) ** 2
+        variances = np.mean(np.square(changes or [np.zeros(1)]), 0) / (2 * LARGE_MOVE) ** 2
         stretch = np.sqrt(
             1 + ndtri(PROBES[-1]) ** 2 * variances / np.concatenate([low - median, high - median], -1) ** 2
         )
