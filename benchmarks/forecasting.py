@@ -104,11 +104,14 @@ def hazards(options: Namespace) -> Rows:
 
 def risks(options: Namespace) -> Rows:
     """Death or transplant in pbc-events between 5 and 8 years after entry, cross-validated."""
+    robust = {"covariates": ["age_at_first_visit"], "obs_models": "student"}
+    on_outcomes = robust | {"covariates": {"tau": ["age_at_first_visit"], "hazard": ["age_at_first_visit"]}}
     variants: dict[str, dict[str, Any]] = {
         "default": {},
         "no delayed entry": {"delayed_entry": False},
         "age at first visit": {"covariates": ["age_at_first_visit"]},
-        "that, and Student noise": {"covariates": ["age_at_first_visit"], "obs_models": "student"},
+        "that, and Student noise": robust,
+        **{f"those, and a hazard on {kind}": on_outcomes | {"association": kind} for kind in ("value", "latest")},
     }
     for name, settings in variants.items():
         evaluation = cross_validate(JointModel(**settings), clean("pbc-events"), **WINDOWS["pbc"])
