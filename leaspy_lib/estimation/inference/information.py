@@ -1,7 +1,6 @@
 """A cohort's observed information, per step of θ, as replicates whose disagreement shows its error."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from leaspy_lib.parts.cohort import ScaledCohort
 
 PAIRS = 250  # of draws for each cluster and replicate, over the root of the number of subjects
 LARGE_COHORT = 2 * HANDS * FIRST_HAND
-NUDGE = 1e-6  # in steps
+NUDGE, ROW_NUDGE = 1e-7, 1e-6  # in steps
 
 
 class Information:
@@ -30,7 +29,7 @@ class Information:
         self.space, self.theta, self.cohort = space, theta, cohort
         values, (self._by_table,) = space.linearised(theta)
         self._density, self._random = space.structure.density(values), np.random.default_rng([seed, 2])
-        self._kept: dict[int, tuple[Block, louis.Paths]] = {}  # by place, since threads finish in any order
+        self._kept: list[louis.Paths] = []
 
     @property
     def can_refine(self) -> bool:
@@ -55,34 +54,39 @@ class Information:
     @torch.inference_mode()
     def rows(self, directions: Tensor, work: int) -> Tensor:
         """Replicates (2, k, p) of vᵀ I for the unit vectors v (k, p). Each has about `work` pairs of draws in all."""
-        moves, pairs = NUDGE * directions.to(self.theta.device), [lattice_size(work / len(self.cohort), 5)] * 2
+        moves, pairs = ROW_NUDGE * directions.to(self.theta.device), [lattice_size(work / len(self.cohort), 5)] * 2
         nearby = self.space.density(self.theta + pad(moves, (0, 0, 1, 0)) * self.space.steps)
 
-        def terms(block: Block, paths: louis.Paths, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-            return louis.rows(self._density, self._by_table, paths, block, pairs, generator, nearby, moves)
+        def of_block(block: Block, paths: louis.Paths, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+            return louis.rows(self._density, paths, nearby, moves @ self._by_table, pairs, generator)
 
-        changes, bend = self._summed(terms, *zip(*map(self._kept.get, range(len(self._kept))), strict=True))
-        return -(changes + moves @ bend).cpu() / NUDGE
+        blocks = [paths.block for paths in self._kept]
+        changes, score = summed(for_each_block(of_block, blocks, self._kept, self._generators(blocks)))
+        return -(changes @ self._by_table.T + moves @ self._bend(score)).cpu() / ROW_NUDGE
 
     def _of(self, cohort: ScaledCohort, pairs: list[int], keep: bool = False) -> Tensor:
         density, by_table = self._density, self._by_table
-        blocks = list(pack(cohort, self.theta.device, torch.float64))
+        blocks, nudges = list(pack(cohort, self.theta.device, torch.float64)), NUDGE * by_table.abs().amax(0)
 
-        def terms(block: Block, place: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        def of_block(block: Block, generator: torch.Generator) -> tuple[Tensor, Tensor]:
             if not density.n_effects:
-                return louis.exact_terms(density, by_table, block)
-            paths = louis.paths_of(density, by_table, block.single(), generator)
-            if keep:
-                self._kept[place] = block, paths
-            return louis.terms(density, by_table, paths, block, pairs, generator)
+                return louis.exact_hessian(density, block, nudges)
+            paths = louis.Paths.of(density, block, generator)
+            self._kept.extend([paths] * keep)
+            return louis.hessians(density, paths, nudges, pairs, generator)
 
-        hessians = torch.add(*self._summed(terms, blocks, range(len(blocks))))
+        in_tables, score = summed(for_each_block(of_block, blocks, self._generators(blocks)))
+        self._kept.sort(key=lambda paths: paths.block.positions[0])  # threads finish in any order
+        hessians = by_table @ in_tables.nan_to_num_(0, 0, 0) @ by_table.T + self._bend(score)
         return -(hessians + hessians.mT) / 2
 
-    def _summed(
-        self, terms: Callable[..., tuple[Tensor, Tensor]], blocks: Sequence[Block], others: Iterable[Any]
-    ) -> tuple[Tensor, Tensor]:
-        """The sum of the blocks' first terms, and the bend that goes with their score."""
-        generators = [seeded(self._random, self.theta.device) for _ in blocks]
-        total, score = summed(for_each_block(terms, blocks, others, generators))
-        return total, louis.bend_of_the_map(self.space, self.theta, score)
+    def _bend(self, score: Tensor) -> Tensor:
+        """The Hessian's term from the curvature of θ ↦ tables. It stays at the maximum, where constraints pull."""
+        space = self.space
+        with torch.inference_mode(False), torch.enable_grad():
+            nearby = space.neighbours(self.theta.clone()).requires_grad_()
+            (gradients,) = torch.autograd.grad((space.tables(space.values(nearby)) @ score.clone()).sum(), nearby)
+        return space.jacobian(gradients * space.steps)[0]
+
+    def _generators(self, blocks: list[Block]) -> list[torch.Generator]:
+        return [seeded(self._random, self.theta.device) for _ in blocks]
