@@ -20,7 +20,7 @@ from leaspy_lib.parts.blocks import Block
 GAIN = 0.7  # Gauss–Newton gives variances half their curvature and means all of it: 2/3 suits both
 BLEND, BORROWED, TRUSTED_FROM = (0.9, 0.4), 0.03, 200  # the last in subjects for each parameter
 CAUTION = 0.07  # the share of the missing information that is added, to damp what the data barely determine
-RIDGE = 0.05
+RIDGE, MOST_BLENDED = 0.05, 400
 # While much is still to gain, a parameter that matters little is held back, lest it stray to a limit and stay there.
 DAMPING, NOISE_GAIN, STEADYING = 0.3, 0.02, 0.5
 TO_BOUND = 0.6  # the share of the way that one step may go: a spread that lands on 0 upsets the curvature
@@ -133,9 +133,7 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     if not pace.refresh:
         curvature, restraints = state.curvature + (stiffening - state.stiffening), state.restraints
     else:
-        gauss_newton, scatter, missing = by_table @ totals.information @ by_table.mT
-        scatter.baddbmm_(gradient[:, :, None], gradient[:, None], alpha=-1 / n_subjects)
-        curvature = _blend(gauss_newton, scatter, n_subjects) + CAUTION * missing + stiffening
+        curvature = _curvature(totals.information, by_table, gradient, n_subjects) + stiffening
         restraints = space.restraints(values) if state.restraints.shape[1] else state.restraints
     damping = (
         space.structure.is_rich * DAMPING * (state.expected_gain - NOISE_GAIN * space.size).clamp_min(0)
@@ -160,6 +158,15 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     return reached.map(
         lambda new, old: new if new is old else new.where(accepted.view(-1, *[1] * (new.ndim - 1)), old), retreated
     )
+
+
+def _curvature(information: Tensor, by_table: Tensor, gradient: Tensor, n_subjects: int) -> Tensor:
+    """In θ. With hundreds of parameters and fewer subjects, their scores say little and are dear to use."""
+    if gradient.shape[1] > max(n_subjects, MOST_BLENDED):
+        return by_table @ information[0] @ by_table.mT + torch.full_like(gradient, RIDGE).diag_embed()
+    gauss_newton, scatter, missing = by_table @ information @ by_table.mT
+    scatter.baddbmm_(gradient[:, :, None], gradient[:, None], alpha=-1 / n_subjects)
+    return _blend(gauss_newton, scatter, n_subjects) + CAUTION * missing
 
 
 def _blend(gauss_newton: Tensor, scatter: Tensor, n_subjects: int) -> Tensor:

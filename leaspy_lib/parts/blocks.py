@@ -19,6 +19,7 @@ DRAWS_PER_PASS = 16
 # Once glibc has seen this much freed at once, it reuses a pass's memory instead of asking the system for fresh pages.
 REUSED_BYTES = 33_000_000
 PADDING_PER_PANEL = 1 / 5  # a panel's fixed cost, as a share of a full one: less padding is not worth a split
+WIDE_ENOUGH = 48  # subjects in a panel, whom vector instructions run along: that is worth outgrowing the cache
 FILLER = 0.5  # stands in a missing cell, where every law is finite
 FAR = 1e15  # stands for an infinite time
 
@@ -193,7 +194,8 @@ def _panel_slices(counts: np.ndarray, most_visits: int) -> list[slice]:
         middle = start + int(saved.argmax()) + 1
         if saved.max() > most_visits * PADDING_PER_PANEL:
             return cut(start, middle) + cut(middle, stop)
-        pieces = min(-(-(stop - start) * counts[stop - 1] // most_visits), stop - start)
+        room = np.clip(WIDE_ENOUGH * counts[stop - 1], most_visits, 8 * most_visits)
+        pieces = min(-(-(stop - start) * counts[stop - 1] // room), stop - start)
         edges = np.linspace(start, stop, pieces + 1).astype(int).tolist()
         return list(map(slice, edges, edges[1:]))
 
