@@ -31,7 +31,7 @@ def race(
     noise = 2 + sum(len(block.positions) for block in blocks) ** 0.5 / 2
     for done in range(1, longest + 1):
         late = done > SHORTEST_RACE
-        pace = Pace(draws, calm=late or done == 1, momentum=MOMENTUM * (late and done <= shortest))
+        pace = Pace(draws, calm=done not in (2, 3), momentum=MOMENTUM * (late and done <= shortest), keeps=True)
         state = step(space, state, blocks, random, pace)
         rows = torch.cat([rows, torch.cat([state.theta, state.gradient, state.log_likelihood[:, None]], 1)[:, None]], 1)
         best = float(state.log_likelihood.max())
