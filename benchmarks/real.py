@@ -30,6 +30,26 @@ LAYOUTS = {
     },
     "armd": {"outcomes": {"visual": (85, 0)}, "covariates": ["arm"]},
     "renal": {"outcomes": {"gfr": (180, 0), "haematocrit": (70, 10)}},
+    "pbcseq": {
+        "time_column": "day",
+        "time_unit": "days",
+        "baseline_age": "age",
+        "outcomes": {"bili": (0.1, 50, True), "albumin": (9, 1), "protime": (8, 40, True)},
+        "event_time_column": "futime",
+        "event_column": "status",
+    },
+    "btheb": {
+        "wide": {"bdi": {"bdi.pre": 0, "bdi.2m": 2, "bdi.4m": 4, "bdi.6m": 6, "bdi.8m": 8}},
+        "time_unit": "months",
+        "outcomes": {"bdi": (0, 63)},
+    },
+    "uti": {
+        "id_column": "Patid",
+        "time_column": "Fup",
+        "outcomes": {"RNA": (1, 1e7, True)},
+        "limit_columns": {"RNA": "RNAcens"},
+        "limit_labels": {0: 0, 1: -1, 2: 1},
+    },
     "cav": {"outcomes": {"grade": (1, 3)}},
 }
 

@@ -1,6 +1,6 @@
 """The largest fits: 8 visits, 10 outcomes and 3 sources. Wall-clock seconds, from a `Data` to a converged model.
 
-python -m benchmarks.scaling sizes threads
+python -m benchmarks.scaling sizes parts threads
 python -m benchmarks.scaling gpu --subjects 200 10000 100000 1000000
 """
 
@@ -13,8 +13,9 @@ from typing import Any
 import pandas as pd
 import torch
 
-from benchmarks.common import Rows, main
-from benchmarks.truths import Case, truth
+from benchmarks import truths
+from benchmarks.common import Rows, main, timed
+from benchmarks.truths import RICH, Case, truth
 from leaspy_lib import Data, VisitDesign
 from leaspy_lib.models import LogisticModel
 
@@ -24,6 +25,10 @@ ALL_THREADS = torch.get_num_threads()
 
 def cohort(n_subjects: int) -> Data:
     return TRUE.simulate(n_subjects, visits=VisitDesign(8)).data
+
+
+def peak_memory() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
@@ -38,7 +43,7 @@ def sizes(options: Namespace) -> Rows:
     for n_subjects in options.subjects:
         data, model = cohort(n_subjects), TRUE.clone()
         fit = seconds(model.fit, data, progress_bar=False)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        peak = peak_memory()
         cells = torch.from_numpy(data.values).float()
         bare = min(seconds(torch.sigmoid, cells, out=cells) for _ in range(3))
         last = model.clone()
@@ -57,6 +62,16 @@ def sizes(options: Namespace) -> Rows:
             "ns a cell and iteration (31 draws)": 1e9 * iteration / cells.numel(),
             "sigmoid ns a cell": 1e9 * bare / cells.numel(),
         }
+
+
+def parts(options: Namespace) -> Rows:
+    """Each design with further parts, on one thread: a fit with its standard errors."""
+    for n_subjects in options.subjects:
+        for name in options.designs:
+            data, model = truths.cohort(name, n_subjects), truth(name).clone()
+            spent = timed(lambda: model.fit(data, progress_bar=False).summary())[1]  # noqa: B023
+            row = {"design": name, "subjects": n_subjects, "ms a subject": 1000 * spent / n_subjects}
+            yield row | {"iterations": len(model.traces), "converged": model.converged, "peak GB": peak_memory()}
 
 
 def threads(options: Namespace) -> Rows:
@@ -91,4 +106,9 @@ def gpu(options: Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, [sizes, threads, *[gpu] * torch.cuda.is_available()], subjects=[1000, 10_000, 100_000])
+    main(
+        __doc__,
+        [sizes, parts, threads, *[gpu] * torch.cuda.is_available()],
+        subjects=[1000, 10_000, 100_000],
+        designs=list(RICH),
+    )

@@ -13,7 +13,7 @@ from benchmarks import real
 from benchmarks.common import REFERENCES, Rows, clean, main, timed
 from benchmarks.truths import VISITS, course
 from leaspy_lib import Outcome, VisitDesign
-from leaspy_lib.models import JointModel, LogisticModel, ProgressionModel
+from leaspy_lib.models import JointModel, LogisticModel, ProgressionModel, TrendModel
 
 BASE = course(LogisticModel, 4, 1) | {"noise_std": 0.05}
 DESIGNS = {
@@ -50,7 +50,7 @@ def steady(options: Namespace) -> Rows:
     """Five seeds and a run four times as long, on the real cohorts: verdicts, and rows whose intervals do not meet."""
     for name in real.LAYOUTS:
         data = real.raw(name)
-        for kind in (LogisticModel, JointModel)[: 1 + (data.events is not None)]:
+        for kind in (TrendModel, LogisticModel, JointModel)[: 2 + (data.events is not None)]:
             try:
                 runs = [timed(kind().fit, data, seed=seed) for seed in range(5)]
             except ValueError:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.parts.cohort import ScaledCohort
 
 FAR_SPANS, WIDE_SPANS = 3.0, 4.0  # of the cohort's whole span of time
@@ -27,3 +28,13 @@ class Limits(NamedTuple):
     @property
     def void_the_clock(self) -> bool:
         return bool((self.flat | self.far).any())
+
+
+def crowded(blueprint: Blueprint, cohort: ScaledCohort) -> dict[str, float]:
+    """The outcomes with most values censored at one end, and that share. A curve's noise puts at most half there."""
+    is_free = blueprint.ends == "learned" or blueprint.deviations or not (blueprint.curve and blueprint.curve.bounded)
+    if is_free or cohort.beyond is None:
+        return {}
+    at_ends = [(cohort.beyond == side) & (abs(cohort.values - end) < 1e-6) for side, end in ((-1, 0), (1, 1))]
+    shares = np.maximum(*(each.sum(0) for each in at_ends)) / (~np.isnan(cohort.values)).sum(0).clip(min=1)
+    return {name: float(share) for name, share in zip(blueprint.engine_names, shares, strict=True) if share > 0.5}

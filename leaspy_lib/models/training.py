@@ -26,7 +26,7 @@ from leaspy_lib.estimation.saem import Fit, Schedule, maximise
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
-from leaspy_lib.models.limits import Limits
+from leaspy_lib.models.limits import Limits, crowded
 from leaspy_lib.models.parameters import arrays, values_of
 from leaspy_lib.models.planning import check_cohort
 from leaspy_lib.models.settings import FitSettings
@@ -35,6 +35,7 @@ from leaspy_lib.parts.cohort import ScaledCohort
 from leaspy_lib.parts.parameter import Values
 
 ONE_WAY, TRAVEL = 5, 0.03  # in spreads of a row's steps, and as a share of its value
+SUNK = 1e4  # a value of g
 LOST_BY = 4  # how many times past the limit of a flat course a fit gives up
 
 
@@ -97,7 +98,7 @@ class Training:
 
     @property
     def lost(self) -> bool:
-        return _is_lost(self.parameters, self.cohort)
+        return _is_lost(self.blueprint, self.parameters, self.cohort)
 
     @cached_property
     def drifting(self) -> list[str]:
@@ -147,7 +148,7 @@ def train(
         checkpoint = Checkpoint(Path(settings.checkpoint), json.dumps(recipe, sort_keys=True))
 
     def is_lost(space: Space, theta: Tensor) -> bool:
-        return _is_lost(arrays(blueprint, summary.reported_at(space, theta)), cohort)
+        return _is_lost(blueprint, arrays(blueprint, summary.reported_at(space, theta)), cohort)
 
     with _progress(settings) as report:
         schedule = Schedule(seed, device, settings.n_iter, settings.n_burn_in_iter, report, checkpoint, is_lost, rough)
@@ -161,8 +162,13 @@ def train(
     return Training(blueprint, cohort, fit, seed, perf_counter() - began)
 
 
-def _is_lost(parameters: dict[str, np.ndarray], cohort: ScaledCohort) -> bool:
-    return bool(Limits.of(parameters, cohort, LOST_BY).flat.any())
+def _is_lost(blueprint: Blueprint, parameters: dict[str, np.ndarray], cohort: ScaledCohort) -> bool:
+    """Whether the course has gone flat, or a curve has sunk onto the end at which most of its values lie."""
+    sunk = (
+        not 1 / SUNK < parameters["g"][list(blueprint.outcomes).index(name)] < SUNK
+        for name in crowded(blueprint, cohort)
+    )
+    return bool(Limits.of(parameters, cohort, LOST_BY).flat.any()) or any(sunk)
 
 
 def unseen_levels(blueprint: Blueprint, cohort: ScaledCohort, name: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from leaspy_lib.data import Data
 from leaspy_lib.models.blueprint import Blueprint
+from leaspy_lib.models.limits import crowded
 from leaspy_lib.models.planning import FEWEST_PER_CLUSTER
 from leaspy_lib.models.training import Training, unseen_levels
 
@@ -61,6 +62,8 @@ def _failure(training: Training) -> str | None:
             f"The other {sizes[flat].sum() / sizes.sum():.0%} of the subjects hardly change, so they have no onset and "
             "no speed. Lower n_clusters, or use TrendModel with n_clusters, whose classes may be flat."
         )
+    if (training.lost or not window.converged) and (crowding := _crowding(training)):
+        return f"{crowding[0]} {TRY_AUTO}"
     if training.lost:
         return f"subjects differ far more than they change, so there is no course for a curve to follow. {TRY_AUTO}"
     if window.converged:
@@ -72,7 +75,7 @@ def _failure(training: Training) -> str | None:
 
 
 def _doubts(training: Training) -> list[str]:
-    doubts, limits = [], training.limits
+    doubts, limits = _crowding(training), training.limits
     if names := training.drifting:
         listed = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
         doubts.append(f"The data leave open {listed}, which went on moving at no gain.")
@@ -90,6 +93,14 @@ def _doubts(training: Training) -> list[str]:
         if each.like_an_arm
     ]
     return doubts
+
+
+def _crowding(training: Training) -> list[str]:
+    return [
+        f"{share:.0%} of the values of {name!r} lie at one end of its range, where this model can put at most half. "
+        "Use ends='learned', or obs_models='ordinal' if it has few levels."
+        for name, share in crowded(training.blueprint, training.cohort).items()
+    ]
 
 
 def _simplification(blueprint: Blueprint) -> str:

@@ -76,3 +76,12 @@ def test_subjects_with_hundreds_of_visits_converge_as_others_do():
         true.simulate(60, 0, replace(VISITS, n_visits=600, interval=0.013)).data
     )
     assert model.verdict.startswith("Converged after") and len(model.traces) < 40
+
+
+@pytest.mark.usefixtures("shared")
+def test_a_curve_that_sinks_onto_a_crowded_floor_is_not_converged_and_the_advice_works():
+    data = real.raw("cav")
+    for seed in range(3):
+        model = LogisticModel().fit(data, seed=seed)
+        assert not model.converged and "79% of the values of 'grade'" in model.verdict and len(model.traces) <= 60
+    assert LogisticModel(obs_models="ordinal").fit(data).converged
