@@ -1,5 +1,6 @@
 """Standard errors and intervals, from the observed information."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ COLUMNS = ["std_error", "lower", "upper"]
 # others.
 FLAT, OPEN_SPREAD, BOUND_SPREAD, OUTWEIGHS = 0.03, 3.0, 0.003, 2.0
 BENDS_FROM = 0.25  # the spread of a direction from which intervals follow the bends of the map
-MOST_BENT, ANGLES = 2, 32
+MOST_BENT, PROFILE_POINTS, PROBE = 2, 21, 1e-4  # the last in standard errors
 SAMPLING_ERROR = 0.03  # of a standard error, relative, at which a sample of a large cohort is enough
 # Directions whose information is in such relative doubt get ever more pairs of draws, over all subjects.
 DOUBT, MOST_REFINED, REFINING_PAIRS = 0.06, 3, (20_000, 70_000)
@@ -57,10 +58,12 @@ class Axes(NamedTuple):
 
 
 class DeltaMethod:
-    """At θ (1, p), in which sources and clusters are as they are reported. Intervals use Student's law."""
+    """At θ (1, p), in which sources and clusters are as they are reported. Intervals are those of a regression on N
+    subjects with two coefficients, whose variance was estimated by maximum likelihood."""
 
     def __init__(self, blueprint: Blueprint, information: Information) -> None:
-        self.quantile = float(stdtrit(max(len(information.cohort) - 2, 1), 0.975))
+        freedom = max(len(information.cohort) - 2, 1)
+        self.quantile = float(stdtrit(freedom, 0.975)) * (1 + 2 / freedom) ** 0.5
         self.blueprint, self.information, self.rows = blueprint, information, list(rows_of(blueprint))
         self.space, self.theta = space, theta = information.space, information.theta
         self._nearby = reported_at(space, space.neighbours(theta))
@@ -158,21 +161,30 @@ class DeltaMethod:
     def _bends(self, moves: Tensor, weak: Tensor) -> Tensor:
         """How far the ends (2, rows) shift because rows are curved functions of θ, as v0 is of the reference point.
 
-        As in a profile, an end is the row's extreme on the edge of θ's confidence region. It is sought in the plane of
-        a `weak` direction and of the row's own gradient along the others.
+        As in a profile, an end is the row's extreme on the edge of θ's confidence region. From each point along a
+        `weak` direction, the edge is reached by following the row's gradient there along the other directions.
         """
         space, structure = self.space, self.space.structure
-        others = torch.stack([normalize((moves.T @ self._jacobian).index_fill(0, axis, 0), dim=0) for axis in weak])
-        angles = torch.arange(ANGLES, dtype=moves.dtype)[:, None, None, None] * (2 * np.pi / ANGLES)
-        circles = angles.cos() * moves.T[weak, None] + angles.sin() * (moves @ others).mT
-        edge = self.quantile * circles.flatten(0, 1)  # (points, rows, p)
         nearby = {name: each.cpu() for name, each in space.values(space.neighbours(self.theta)).items()}
         turning = space.jacobian(space.theta(structure.canonical(nearby), eased=False))[0]
-        thetas = (self.theta + edge.flatten(0, 1).to(space.device) @ turning).clamp(*space.bounds * space.steps)
-        reported = structure.report({name: each.cpu() for name, each in space.values(thetas).items()})
-        curved = self._transformed(reported).unflatten(0, (len(edge), -1)).diagonal(0, 1, 2) - self._centre
-        straight = (edge * self._jacobian.T).sum(2)
-        return (torch.stack(curved.aminmax(dim=0)) - torch.stack(straight.aminmax(dim=0))).nan_to_num(0, 0, 0)
+
+        def curved(points: Tensor) -> Tensor:
+            thetas = (self.theta + points.flatten(0, -2).to(space.device) @ turning).clamp(*space.bounds * space.steps)
+            reported = structure.report({name: each.cpu() for name, each in space.values(thetas).items()})
+            return self._transformed(reported).unflatten(0, points.shape[:-1]) - self._centre
+
+        along = torch.linspace(-1, 1, PROFILE_POINTS, dtype=moves.dtype)[:, None, None]
+        spine = self.quantile * along * moves.T[weak, None, None]  # (k, points, 1, p)
+        others = torch.stack([moves.T.index_fill(0, axis, 0) for axis in weak])[:, None]  # (k, 1, q, p)
+
+        def ends(rows: Callable[[Tensor], Tensor]) -> Tensor:
+            gradients = normalize((rows(spine + PROBE * others) - rows(spine)).nan_to_num(0, 0, 0), dim=2)
+            ribs = self.quantile * (1 - along.square()).clamp_min(0).sqrt() * (gradients.mT @ others)
+            return torch.stack(
+                rows(torch.cat([spine + ribs, spine - ribs])).diagonal(0, 2, 3).flatten(0, 1).aminmax(dim=0)
+            )
+
+        return (ends(curved) - ends(lambda points: points @ self._jacobian)).nan_to_num(0, 0, 0)
 
     def _transformed(self, reported: Values) -> Tensor:
         return torch.cat([each.parameter.constraint.scale.free(each.of(reported)) for each in self.rows], 1)

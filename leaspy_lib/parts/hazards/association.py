@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 import torch
-from numpy.polynomial.legendre import leggauss
+from numpy.polynomial.legendre import Legendre, leggauss
 from torch import Tensor
 
 from leaspy_lib.parts.chain import Chain
@@ -21,7 +21,7 @@ from leaspy_lib.parts.splines import weighted_sum
 
 VALUE, SLOPE, LATEST = "value", "slope", "latest"
 MEANINGS = {VALUE: "the current value", SLOPE: "the current slope", LATEST: "the latest measurement"}
-NODES_IN_ALL, NODES_IN_A_PIECE, SIMULATED_PIECES = 9, 3, 6
+NODES_IN_ALL, NODES_IN_A_PIECE, SIMULATED_PIECES = 10, 3, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +121,8 @@ class Association(Hazard):
         end, start = span[:1], span[1:].maximum(self.baseline.origin(history))
         end = end.maximum(start)
         if history.latest is None and history.covariates is None:
-            times, widths = _nodes(torch.cat([start, end]), NODES_IN_ALL)
-            when = history.at(torch.cat([times, end]))
+            times, widths = _nodes(torch.cat([start, end]), NODES_IN_ALL, closed=True)
+            when = history.at(times)
         else:
             times, widths = _nodes(torch.cat([start, history.elapsed[1:].clamp(start, end), end]), NODES_IN_A_PIECE)
             before_end = as_of(history, end - 1e-5 * self.follow_up)
@@ -131,7 +131,8 @@ class Association(Hazard):
                 for each, last in ((history.covariates, before_end.covariates), (history.latest, before_end.latest))
             )
             when = history._replace(elapsed=torch.cat([times, end]), covariates=covariates, latest=latest)
-        at_nodes, at_end = self.log_hazard(values, z, when).split([len(times), 1], 2)
+        log_hazard = self.log_hazard(values, z, when)
+        at_nodes, at_end = log_hazard[:, :, : len(times)], log_hazard[:, :, -1:]
         expected = at_nodes.exp() * widths
         return Exposure(expected.sum(2, keepdim=True), at_end, at_nodes * first_draw(expected.detach()).sqrt())
 
@@ -156,15 +157,19 @@ class Association(Hazard):
         return time.where((owner[visit] == owner[first]) & (share <= 1), torch.inf)
 
 
-def _nodes(edges: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _nodes(edges: Tensor, count: int, closed: bool = False) -> tuple[Tensor, Tensor]:
     """Gauss's nodes and weights in each piece, crowded towards its start, where a Weibull hazard may be infinite."""
-    places, weights = (constant(each, edges.dtype, edges.device)[:, None, None] for each in _rule(count))
+    places, weights = (constant(each, edges.dtype, edges.device)[:, None, None] for each in _rule(count, closed))
     widths = edges.diff(dim=0)[:, None]
     return (edges[:-1, None] + widths * places).flatten(0, 1), (widths * weights).flatten(0, 1)
 
 
 @cache
-def _rule(count: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _rule(count: int, closed: bool) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """A `closed` one is Radau's. With a node at the end, a hazard that leaps just before each event pays for it."""
     roots, weights = leggauss(count)
+    if closed:
+        roots = (Legendre.basis(count - 1) - Legendre.basis(count)).roots().astype(float)
+        weights = (1 + roots) / (count * Legendre.basis(count - 1)(roots)) ** 2
     unit = (roots + 1) / 2
     return tuple((unit**2).tolist()), tuple((weights * unit).tolist())
