@@ -32,6 +32,7 @@ class Cells(NamedTuple):
     exact: Tensor  # 1 if observed and not censored
     beyond: Tensor | None  # as in the cohort, and None if no cell is censored
     censored: tuple[Tensor, Tensor, Tensor] | None  # the outcome, visit and subject of each such cell
+    censored_series: tuple[Tensor, Tensor] | None = None  # the outcome and subject of each series that has one
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ class Panel:
         if self.beyond is None or not (beyond := self.beyond[outcomes]).any():
             return Cells(values, observed, observed, None, None)
         outcome, visit, subject = beyond[:, :, 0].nonzero(as_tuple=True)
-        return Cells(values, observed, observed - beyond.abs(), beyond, (outcome, visit, subject))
+        of_outcome, of_subject = beyond[:, :, 0].any(1).nonzero(as_tuple=True)
+        return Cells(
+            values, observed, observed - beyond.abs(), beyond, (outcome, visit, subject), (of_outcome, of_subject)
+        )
 
 
 class Block(NamedTuple):

@@ -82,7 +82,8 @@ class Chain:
         cells, own = panel.cells(self.outcomes), self.law.own(values)
         signal, (value, slope) = self.signal(values, z, panel.when), self.transformed(values, cells.values)
         if self.deviations:
-            visits = self.filter(values).surprises(value - signal, cells, panel.when)
+            kalman, residuals = self.filter(values), value - signal
+            visits = kalman.exact_visits(residuals, cells.exact, panel.when)
             density = _by_visit([visit.news.log_density for visit in visits])
         else:
             density = self.law.observed_density(value, signal, cells, own)
@@ -97,7 +98,11 @@ class Chain:
                 each = self.law.observed_rows(value, signal, cells, own)
             return _by_visit([row for row in (*each, *stretch) if row.shape[-2] > 1] or each[:1])
 
-        return Terms(sum(stretch, density).sum(2).expand(-1, -1, z.shape[2], -1), rows)
+        total = sum((each.sum(2) for each in stretch), density.sum(2))
+        if self.deviations and cells.censored:
+            residuals = residuals.expand(-1, -1, -1, total.shape[2], -1)
+            total = total + kalman.log_tails(residuals, cells, panel.when)
+        return Terms(total.expand(-1, -1, z.shape[2], -1), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,5 +126,5 @@ def by_panel(tensor: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
 
 
 def _by_visit(cells: list[Tensor]) -> Tensor:
-    """Joined along the visits. Those before a censored one may not yet depend on the draw."""
+    """Joined along the visits. The first may not yet depend on the draw."""
     return torch.cat(torch.broadcast_tensors(*cells), 2)

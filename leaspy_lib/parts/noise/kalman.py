@@ -6,7 +6,7 @@ the normal law with its mean and covariance. That law forgets the limit, which a
 for free: so exact values are taken first, going forwards, and censored ones on the way back.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -77,20 +77,40 @@ class Filter:
         news = self._innovation(residual - mean, spread, None, exact)
         return Visit(residual - mean, spread, gain, news, _informed(belief, gain, news))
 
-    def surprises(self, residuals: Tensor, cells: Cells, when: When) -> list[Visit]:
-        """Each value given those that are taken before it: their densities multiply to the likelihood."""
+    def exact_visits(self, residuals: Tensor, exact: Tensor, when: When) -> list[Visit]:
+        """Each exact value given the earlier ones. Their densities, and the `log_tails`, multiply to the likelihood."""
         belief, visits = self.prior, []
-        steps = zip(self._steps(when), residuals.split(1, 2), cells.exact.split(1, 1), strict=True)
+        steps = zip(self._steps(when), residuals.split(1, 2), exact.split(1, 1), strict=True)
         for (wait, load), residual, exact in steps:
             visits.append(self.visit(belief if wait is None else self.carried(belief, wait), load, residual, exact))
             belief = visits[-1].after
-        return visits if cells.beyond is None else self._with_censored(visits, cells.beyond, when)
+        return visits
+
+    def log_tails(self, residuals: Tensor, cells: Cells, when: When) -> Tensor:
+        """Of the censored values given the exact ones, (R, K, M, n). Only the series that have any are gone through."""
+        assert cells.censored_series and cells.beyond is not None
+        (outcome, subject), (runs, n_outcomes, _, draws, size) = cells.censored_series, residuals.shape
+
+        def theirs(each: Tensor) -> Tensor:
+            """As the subjects of a single outcome."""
+            return (
+                each.expand(-1, -1, -1, -1, size)[:, outcome, :, :, subject].permute(1, 2, 3, 0)[:, None].contiguous()
+            )
+
+        names, when = [*self.deviations.names, *self.law.names], when.take(subject)
+        few = replace(self, values={name: theirs(self.values[name]) for name in names})
+        exact, beyond = (theirs(each[None])[0] for each in (cells.exact, cells.beyond))
+        taken = few._with_censored(few.exact_visits(theirs(residuals), exact, when), beyond, when)
+        tails = sum(visit.news.log_density * side.abs() for visit, side in zip(taken, beyond.split(1, 1), strict=True))
+        placed = residuals.new_zeros(n_outcomes, size, runs, draws)
+        return placed.index_put((outcome, subject), tails[:, 0, 0].permute(2, 0, 1)).permute(2, 0, 3, 1)  # type: ignore[index]
 
     def forward(self, residuals: Tensor, cells: Cells, when: When) -> list[Visit]:
         """Each visit given all earlier ones. A censored value stands in as the normal value that says as much."""
-        belief, visits, taken = self.prior, [], self.surprises(residuals, cells, when)
+        belief, visits, taken = self.prior, [], self.exact_visits(residuals, cells.exact, when)
         if cells.beyond is None:
             return taken
+        taken = self._with_censored(taken, cells.beyond, when)
         for (wait, load), residual, first in zip(self._steps(when), residuals.split(1, 2), taken, strict=True):
             belief = belief if wait is None else self.carried(belief, wait)
             mean, spread, gain = self.expected(belief, load)
