@@ -27,8 +27,7 @@ DESIGNS = {
 def hard(options: Namespace) -> Rows:
     """Coverage of 95% intervals, for parameters and for forecasts of new subjects from two visits."""
     for name in options.designs:
-        size, changes, outcome, visits = DESIGNS[name]
-        true = LogisticModel.from_parameters(BASE | changes, {f"y{k}": outcome for k in range(4)}).canonical()
+        size, (true, visits) = DESIGNS[name][0], _truth(name)
         truth, covered, forecasts, converged = true.estimates(), [], [], 0
         for seed in range(options.cohorts):
             fit = LogisticModel(source_dimension=1).fit(true.simulate(size, seed, visits).data, seed=seed)
@@ -79,12 +78,18 @@ def seeds(options: Namespace) -> Rows:
 
 def large(options: Namespace) -> Rows:
     """How many standard errors a default fit of a large cohort lies from a run of 60 iterations."""
-    true = LogisticModel.from_parameters(BASE, [f"y{k}" for k in range(4)])
-    data = true.simulate(options.subjects, 0, VISITS).data
-    table = LogisticModel(source_dimension=1).fit(data).summary()
-    long = LogisticModel(source_dimension=1).fit(data, n_iter=60, seed=1).estimates()
-    gaps = (table["estimate"] - long).abs() / table["std_error"]
-    yield {"subjects": options.subjects, "median": gaps.median(), "largest": gaps.max(), "of": gaps.idxmax()}
+    for name in ("plain", "a floor", "fast outcomes"):
+        true, visits = _truth(name)
+        data = true.simulate(options.subjects, 0, visits).data
+        table = LogisticModel(source_dimension=1).fit(data).summary()
+        long = LogisticModel(source_dimension=1).fit(data, n_iter=60, seed=1).estimates()
+        gaps = (table["estimate"] - long).abs() / table["std_error"]
+        yield {"design": name, "median": gaps.median(), "largest": gaps.max(), "of": gaps.idxmax()}
+
+
+def _truth(design: str) -> tuple[ProgressionModel, VisitDesign]:
+    _, changes, outcome, visits = DESIGNS.get(design, (0, {}, Outcome(), VISITS))
+    return LogisticModel.from_parameters(BASE | changes, {f"y{k}": outcome for k in range(4)}).canonical(), visits
 
 
 def _forecast_coverage(fit: ProgressionModel, true: ProgressionModel, visits: VisitDesign, seed: int) -> float:

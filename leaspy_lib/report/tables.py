@@ -134,6 +134,7 @@ def parameters(summary: pd.DataFrame, meanings: pd.Series, timeline: Timeline, e
 
 
 def candidates(tried: pd.DataFrame) -> Table:
+    with_risks = bool(tried["risk_score"].notna().any())
     rows = [
         (
             "Chosen" * row["chosen"],
@@ -142,10 +143,12 @@ def candidates(tried: pd.DataFrame) -> Table:
             *(f"{row[name]:,.1f}".replace("-", "−") for name in ("log_likelihood", "bic")),
             number(row["forecast_score"], 4),
             "–" if np.isnan(row["coverage"]) else f"{row['coverage']:.1%}",
+            *[number(row["risk_score"], 3)] * with_risks,
         )
         for _, row in tried.iterrows()
     ]
     columns = ["", "Candidate", "Parameters", "Log-likelihood", "BIC", "Forecast score", "95% coverage"]
+    columns += ["Brier score"] * with_risks
     return Table(
         "What the search tried, in order and by rough fits. BIC picks the finalists, which forecast later visits from "
         "the first two. Lower is better for both. Likelihoods with a hazard cannot be set against those without.",
