@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from resource import struct_rusage
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
@@ -79,7 +80,8 @@ def cohorts(kinds: list[str], sizes: list[int]) -> Iterator[tuple[str, Progressi
 
 
 def growth(options: Namespace) -> Rows:
-    """Wall-clock seconds on all cores and the largest process's peak memory, for a trial. Commands count imports."""
+    """For a trial, on all cores: wall-clock seconds, in which only commands count their imports; processor seconds
+    with imports; and the peak memory of the largest process."""
     for size in options.subjects:
         with TemporaryDirectory() as folder:
             write_csv(simulated(size, 0.3, seed=size).to_dataframe(), Path(folder, "visits.csv"))
@@ -87,20 +89,21 @@ def growth(options: Namespace) -> Rows:
             for (operation, through), line in GROWING.items():
                 if operation in options.operations or line is GROWING["run", "command"]:
                     words = ["-c", IN_THE_LIBRARY.format(line)] if through == "library" else line.split()
-                    printed, seconds, megabytes = measured(words, folder, LEASPY_HOME=f"{folder}/home")
+                    printed, seconds, usage = measured(words, folder, LEASPY_HOME=f"{folder}/home")
                     if not line.startswith(FLOW):
                         seconds = float(printed) if through == "library" else sum(json.loads(printed).values())
-                    yield {"": operation, "through": through, "subjects": size, "seconds": seconds, "MB": megabytes}
+                    row = {"": operation, "through": through, "subjects": size, "seconds": seconds}
+                    yield row | {"processor": usage.ru_utime + usage.ru_stime, "MB": usage.ru_maxrss // 1000}
 
 
-def measured(arguments: Sequence[str | Path], folder: str, **environment: str) -> tuple[str, float, int]:
-    """What a new Python prints, its wall-clock seconds and its peak memory in MB."""
+def measured(arguments: Sequence[str | Path], folder: str, **environment: str) -> tuple[str, float, struct_rusage]:
+    """What a new Python prints, its wall-clock seconds and what it used."""
     began, command = perf_counter(), [sys.executable, *arguments]
     with subprocess.Popen(command, env=os.environ | environment, cwd=folder, stdout=subprocess.PIPE) as process:
         printed, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
     if status:
         raise subprocess.CalledProcessError(status, command)
-    return printed, perf_counter() - began, usage.ru_maxrss // 1000
+    return printed, perf_counter() - began, usage
 
 
 def library(options: Namespace) -> Rows:
@@ -139,7 +142,7 @@ def commands(options: Namespace) -> Rows:
     """Wall-clock seconds: whole commands, the stages of the default `run`, and a registered model once it is loaded."""
     with TemporaryDirectory() as home:
 
-        def python(*arguments: str | Path) -> tuple[str, float, int]:
+        def python(*arguments: str | Path) -> tuple[str, float, struct_rusage]:
             return measured(arguments, home, LEASPY_HOME=home, OMP_NUM_THREADS="1")
 
         def command(*arguments: str | Path) -> float:
