@@ -25,6 +25,7 @@ RIDGE, MOST_BLENDED = 0.05, 400
 DAMPING, NOISE_GAIN, STEADYING = 0.3, 0.02, 0.5
 TO_BOUND = 0.6  # the share of the way that one step may go: a spread that lands on 0 upsets the curvature
 PREPARING_CLIMBS, SAFELY_WIDE = 4, 1.3
+MANY_NEEDY, SEARCHING = 0.04, (2.5, 1.5)  # where so many posteriors are far from normal, these widenings find more
 MOMENTUM = 0.4  # for a run that is slow to converge
 OVERSHOOT, WORTH_LEARNING, FADING = 1.3, 0.2, 0.95
 
@@ -110,6 +111,8 @@ def prepared(space: Space, state: State, blocks: list[Block]) -> State:
         for _ in range(PREPARING_CLIMBS):
             mode, root, _ = climb(density.guide, mode, block)
         around = corrected(density, block, Proposal(mode, root), WIDENINGS[:1])
+        if around.needy is not None and len(around.needy) > MANY_NEEDY * len(block.positions):
+            around = corrected(density, block, Proposal(mode, root), SEARCHING)
         return Walkers.at(mode, walkers.chain).under(around.widened(SAFELY_WIDE))
 
     return state._replace(walkers=list(for_each_block(prepare, blocks, state.walkers)))
