@@ -1,7 +1,7 @@
 """The fit: race several starts, iterate the best until it settles, then average until the average is precise."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,14 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
 @torch.inference_mode()
 def _maximise_exactly(space: Space, cohort: ScaledCohort, schedule: Schedule, start: Values | None) -> Fit:
     blocks = list(pack(cohort, schedule.device, torch.float64))
-    theta = space.theta(start or rivals(space, cohort, blocks, np.random.default_rng(schedule.seed)))
+    random = np.random.default_rng(schedule.seed)
+    if start is None and _is_large(space, len(cohort) // GROWTH):
+        pilot = _maximise_exactly(
+            space, _sample(cohort, len(cohort) // GROWTH, random), replace(schedule, n_iter=None, rough=True), None
+        )
+        theta = pilot.window.theta
+    else:
+        theta = space.theta(start or rivals(space, cohort, blocks, random))
     tolerance = ROUGH_GAIN if schedule.rough else exact.TOLERANCE
     trace, gain = exact.climb(space, theta, blocks, schedule.n_iter, schedule.report, tolerance=tolerance)
     return Fit(space, Window(trace.theta[-1:], gain, 0.0, 1, long_enough=True), trace)
@@ -102,7 +109,7 @@ def _best_start(
     random, pilot, pilot_blocks = np.random.default_rng(schedule.seed), cohort, blocks
 
     def sample(size: int) -> tuple[ScaledCohort, list[Block]]:
-        some = cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
+        some = _sample(cohort, size, random)
         return some, list(pack(some, schedule.device, torch.float32))
 
     if _is_large(space, len(cohort)) and start is None:
@@ -170,6 +177,10 @@ def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> boo
     """Proposals adapt in a rich model, and in a small cohort once they have failed more than a few subjects."""
     failed = state.walkers[0].have_learnt or (averaging and float(state.lingering) > FAILED_SHARE * n_subjects)
     return space.structure.is_rich or (failed and not _is_large(space, n_subjects))
+
+
+def _sample(cohort: ScaledCohort, size: int, random: np.random.Generator) -> ScaledCohort:
+    return cohort.take(np.sort(random.choice(len(cohort), size, replace=False)))
 
 
 def _pilot_size(space: Space) -> int:
