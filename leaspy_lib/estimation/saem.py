@@ -10,11 +10,11 @@ from torch import Tensor
 
 from leaspy_lib.estimation import exact
 from leaspy_lib.estimation.checkpoint import Checkpoint
+from leaspy_lib.estimation.pacing import CLIMBING, adaptive_pace, plain_pace
 from leaspy_lib.estimation.space import Space
 from leaspy_lib.estimation.starts.race import LONGEST_RACE, Report, race
 from leaspy_lib.estimation.starts.rivals import ROUGH_RACE, rivals
-from leaspy_lib.estimation.step import MOMENTUM, State, Trace, init, prepared, step
-from leaspy_lib.estimation.sweep import Pace
+from leaspy_lib.estimation.step import State, Trace, init, prepared, step
 from leaspy_lib.estimation.window import Window, latest_window
 from leaspy_lib.parts.blocks import Block, pack
 from leaspy_lib.parts.cohort import ScaledCohort
@@ -22,12 +22,8 @@ from leaspy_lib.parts.parameter import Values
 from leaspy_lib.parts.structure import Structure
 
 PILOT_SUBJECTS, GROWTH, STEPS_PER_RUNG = 500, 8, 2
-CLIMBING, AVERAGING_DRAWS = Pace(draws=17), 31
-FAR_GAIN, FAR_DRAWS, LONGEST_FAR = 5, 11, 8
-REFRESH_EVERY, LEARNING, FAILED_SHARE = 4, 0.4, 0.002  # for proposals that adapt
 LONGEST_CLIMB, MOST_ITERATIONS, ROUGH_WINDOW, ROUGH_ITERATIONS, ROUGH_GAIN = 60, 400, 2, 25, 0.1
-CALM_GAIN, LASTING = 0.01, 2000  # for each subject; and the subjects who add an iteration between refreshes
-PREPARED_DRAWS, HARD_DRAWS, HARD_SHARE = 19, 61, 0.08
+FAILED_SHARE = 0.002  # of the subjects
 LOOK_EVERY = 20
 
 
@@ -78,7 +74,9 @@ def maximise(structure: Structure, cohort: ScaledCohort, schedule: Schedule, sta
             adapts = _adapts(space, state, burn_in is not None and done > burn_in, len(cohort))
             averaged = None if burn_in is None else done - burn_in
             pace = (
-                _adaptive_pace(state, window, done, averaged) if adapts else _pace(state, window, averaged, len(cohort))
+                adaptive_pace(state, window, done, averaged)
+                if adapts
+                else plain_pace(state, window, averaged, len(cohort))
             )
             state = step(space, state, blocks, random, pace)
             latest = (state.theta, state.gradient, state.log_likelihood)
@@ -138,39 +136,6 @@ def _best_start(
     if _is_large(space, len(cohort)) and not space.structure.is_rich and len(trace.theta) != schedule.n_iter:
         state = prepared(space, state, blocks)
     return state, trace._replace(log_likelihood=trace.log_likelihood * scale)
-
-
-def _pace(state: State, window: Window, averaged: int | None, n_subjects: int) -> Pace:
-    """The less θ moves for each subject, the longer the subjects' normal approximations last."""
-    draws, momentum = _effort(state, window, averaged)
-    if state.walkers[0].have_learnt:  # prepared proposals need fewer draws, unless many subjects are far from normal
-        if sum(each.needy.numel() for each in state.walkers) > HARD_SHARE * n_subjects:
-            draws = max(draws, HARD_DRAWS)
-        elif not window.long_enough:
-            draws = min(draws, PREPARED_DRAWS)
-    near = (state.reach == 1) & (state.expected_gain < CALM_GAIN * n_subjects)
-    calm = bool(state.settled | (near & (state.log_likelihood.isfinite() | state.walkers[0].have_learnt)))
-    due = averaged is not None and (averaged + 1) % (3 + n_subjects // LASTING) == 0
-    return Pace(draws, calm, not calm or due or not state.walkers[0].follow.numel(), momentum, keeps=True)
-
-
-def _adaptive_pace(state: State, window: Window, done: int, averaged: int | None) -> Pace:
-    far = float(state.expected_gain) > FAR_GAIN + state.theta.shape[1] / 5
-    if done < 2 or (far and done < LONGEST_FAR):  # later, the noise of so few draws would itself keep the gain high
-        return Pace(FAR_DRAWS, calm=done > 2, adapts=True)
-    draws, momentum = _effort(state, window, 0 if averaged is None and done > 2 * LONGEST_FAR else averaged)
-    refresh = far or done % REFRESH_EVERY == 0 or not state.walkers[0].have_learnt
-    return Pace(
-        min(draws, 61), True, refresh, momentum, adapts=True, learning=LEARNING / (1 + max(averaged or 0, 0) / 5)
-    )
-
-
-def _effort(state: State, window: Window, averaged: int | None) -> tuple[int, float]:
-    """Few draws on the way up, and more for the average. If that is slow to converge, momentum and then more draws."""
-    if averaged is None:
-        return CLIMBING.draws, 0.0
-    noisy = window.length >= 12 and window.noise * window.length > 10 * window.noise_allowed
-    return 127 if noisy else AVERAGING_DRAWS, MOMENTUM if state.settled and averaged > 5 else 0.0
 
 
 def _adapts(space: Space, state: State, averaging: bool, n_subjects: int) -> bool:

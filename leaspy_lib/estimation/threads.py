@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from leaspy_lib.parts.blocks import Block
+from leaspy_lib.workers import one_thread
 
 MOST_WORKERS = 4  # more of them only wait for the interpreter
+FEW_CELLS = 32_000
 Result = TypeVar("Result")
 
 
@@ -19,6 +21,11 @@ def for_each_block(work: Callable[..., Result], blocks: Iterable[Block], *others
     """As `map`. The workers divide PyTorch's threads among them, which gains more than splitting every operation."""
     threads, blocks = torch.get_num_threads(), list(blocks)
     workers = min(threads, len(blocks), MOST_WORKERS)
+    if threads > 1 and len(blocks) == 1 and sum(panel.values.numel() for panel in blocks[0].panels) <= FEW_CELLS:
+        with one_thread():  # on a busy machine, threads would wait for each other far longer than they work
+            results = list(map(work, blocks, *others))
+        yield from results
+        return
     if workers == 1 or blocks[0].device.type != "cpu":
         yield from map(work, blocks, *others)
         return
