@@ -208,7 +208,8 @@ def test_a_users_folder_wins_over_packaged_files(tmp_path):
 
 def test_every_command_in_the_manual_is_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("cohort.yaml").write_text("path: visits.csv")
+    for name in ("cohort.yaml", "trial.yaml"):
+        Path(name).write_text("path: visits.csv")
     pages = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]).replace("\\\n", "")
     blocks = "\n".join(pages.split("```")[1::2])
     lines = re.findall(r"^(?:\.venv/bin/)?leaspy-flow (.*)", blocks, re.M)
