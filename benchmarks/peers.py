@@ -9,10 +9,14 @@ import os
 import subprocess
 import sys
 from argparse import Namespace
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from benchmarks.common import REFERENCES, Rows, clean, main, shared, timed
-from leaspy_lib.models import AutoModel, LogisticModel, TrendModel
+from benchmarks.truths import truth
+from leaspy_lib import Data
+from leaspy_lib.models import AutoModel, LogisticModel, TrendModel, load
 
 R_FITS = {
     "putamen": """nlme(y ~ plogis(exp(la) * (TIME - tau) + b), d, fixed = la + tau + b ~ 1, groups = ~ID,
@@ -23,20 +27,22 @@ R_FITS = {
 R_PROGRAM = """library(nlme); d <- na.omit(read.csv(commandArgs(TRUE)[1])); names(d)[3] <- "y"
 cat(median(replicate(5, system.time(summary({fit}))[1])))"""
 IN_A_TREE = """
-import json, sys, time, torch
-from benchmarks.common import REFERENCES, clean
+import json, sys, time, pandas, torch
+from benchmarks.common import REFERENCES, Data
 from benchmarks.truths import truth
 torch.set_num_threads(1)
-name, size, times = sys.argv[1], int(sys.argv[2]), []
-true = truth(name) if size else REFERENCES[name].model
-data = true.simulate(size, seed=1).data if size else clean(REFERENCES[name].cohort)
-for seed in range(2 if size > 5000 else 12):
+name, folder, times = sys.argv[1], sys.argv[2], []
+true = REFERENCES[name].model if sys.argv[3] == "0" else truth(name)
+table = pandas.read_parquet(f"{folder}/cohort.parquet")
+data = Data.from_dataframe(table, covariates=["x"] * ("x" in table))
+for seed in range(2 if data.n_subjects > 5000 else 12):
     began = time.process_time()
     model = true.clone().fit(data, seed=seed)
     fitted = time.process_time()
     model.summary()
-    times.append([fitted - began, time.process_time() - began, model.fit_metrics["log_likelihood"]])
-print(json.dumps(torch.tensor(times[1:], dtype=torch.float64).mean(0).tolist()))
+    times.append([fitted - began, time.process_time() - began])
+model.save(f"{folder}/model.json")
+print(json.dumps(torch.tensor(times[1:]).mean(0).tolist()))
 """
 
 
@@ -81,14 +87,22 @@ def release(options: Namespace) -> Rows:
     """Our time over the release's, on simulated cohorts, or with a size of 0 on the reference cohorts."""
     for size in options.subjects:
         for kind in options.kinds if size else REFERENCES:
-            ours, theirs = (_in_tree(folder, kind, size) for folder in (".", options.release))
+            data = truth(kind).simulate(size, seed=1).data if size else clean(REFERENCES[kind].cohort)
+            ours, theirs = (_in_tree(tree, kind, size, data) for tree in (".", options.release))
             row = {"model": kind, "subjects": size, "fit": ours[0] / theirs[0], "with errors": ours[1] / theirs[1]}
             yield row | {"gain in log-likelihood": ours[2] - theirs[2]}
 
 
-def _in_tree(folder: str, kind: str, size: int) -> list[float]:
-    command, environment = [sys.executable, "-c", IN_A_TREE, kind, str(size)], os.environ | {"PYTHONPATH": "."}
-    return json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True).stdout)
+def _in_tree(tree: str, kind: str, size: int, data: Data) -> list[float]:
+    """The seconds to a fit and to its errors, and the last fit's log-likelihood as this tree's code gives it."""
+    with TemporaryDirectory() as folder:
+        data.to_dataframe().to_parquet(Path(folder, "cohort.parquet"))
+        command, environment = (
+            [sys.executable, "-c", IN_A_TREE, kind, folder, str(size)],
+            os.environ | {"PYTHONPATH": "."},
+        )
+        seconds = json.loads(subprocess.run(command, cwd=tree, env=environment, capture_output=True, check=True).stdout)
+        return [*seconds, load(Path(folder, "model.json")).log_likelihood(data)]
 
 
 if __name__ == "__main__":

@@ -91,12 +91,15 @@ class Result:
         return table.iloc[0].rename("estimate").rename_axis("parameter")
 
     def summary(self) -> pd.DataFrame:
-        table, uncertainty = self.estimates().to_frame(), self.record.uncertainty
-        table[COLUMNS] = np.nan if uncertainty is None else uncertainty.table.loc[table.index].to_numpy()
+        estimates, uncertainty = self.estimates(), self.record.uncertainty
+        errors = (
+            np.full((len(estimates), 3), np.nan) if uncertainty is None else uncertainty.table.reindex(estimates.index)
+        )
+        table = pd.DataFrame(np.column_stack([estimates, errors]), estimates.index, ["estimate", *COLUMNS])
         if (lacking := table["std_error"].isna()).any():
             table["note"] = np.where(lacking, "not fitted here" if uncertainty is None else "not identified", "")
         arms = tuple(f"[{term}]" for each in self.blueprint.covariates if each.like_an_arm for term in each.terms)
-        if (misleading := table.index.str.endswith(arms) & ~lacking).any():
+        if arms and (misleading := table.index.str.endswith(arms) & ~lacking).any():
             table["note"] = np.where(misleading, "not a treatment effect", table.get("note", ""))
         return table
 

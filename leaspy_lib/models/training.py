@@ -86,7 +86,8 @@ class Training:
     def uncertainty(self) -> Uncertainty:
         information = Information(self.fit.space, self.reported_theta, self.cohort, self.seed)
         uncertainty = DeltaMethod(self.blueprint, information).uncertainty()
-        uncertainty.table.loc[self.drifting] = np.nan
+        if self.drifting:
+            uncertainty.table.loc[self.drifting] = np.nan
         for name in self.blueprint.top_levels:
             if 0 in unseen_levels(self.blueprint, self.cohort, name):  # everything is counted from leaving that level
                 uncertainty.table.loc[summary.descriptions(self.blueprint)["outcome"] == name] = np.nan
