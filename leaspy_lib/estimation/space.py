@@ -83,6 +83,19 @@ class Space:
             vectors[-1][:, :, self.places[name][0]] = moves
         return normalize(torch.cat(vectors, 1) * self.steps, dim=2)
 
+    def missed_curvature(self, gradient: Tensor, curvature: Tensor) -> Tensor:
+        """What Gauss–Newton does not see (R, size) of an entry b whose square adds to a variance v: it vanishes at 0.
+
+        The second derivative has 2 ∂/∂v, in which that slope is taken one standard deviation steeper.
+        """
+        missed = torch.zeros_like(gradient)
+        for each in (each for each in self._declared if each.adds_to):
+            rows = np.flatnonzero(each.full(each.free)).tolist()
+            b, v = (self.places[str(name)].flatten()[rows] for name in (each.name, each.adds_to))
+            pull = (-gradient[:, v]).clamp_min(0) + curvature.diagonal(0, 1, 2)[:, v].sqrt()
+            missed[:, b] = 2 * pull * self.steps[b].square() / self.steps[v]
+        return missed
+
     def neighbours(self, theta: Tensor) -> Tensor:
         """Each run's θ, followed by θ nudged along each entry in turn: (R × (1 + size), size)."""
         return (theta[:, None] + self._nudges).flatten(0, 1)

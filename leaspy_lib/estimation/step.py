@@ -138,11 +138,9 @@ def step(space: Space, state: State, blocks: list[Block], random: np.random.Gene
     else:
         curvature = _curvature(totals.information, by_table, gradient, n_subjects) + stiffening
         restraints = space.restraints(values) if state.restraints.shape[1] else state.restraints
-    damping = (
-        space.structure.is_rich * DAMPING * (state.expected_gain - NOISE_GAIN * space.size).clamp_min(0)
-        + STEADYING * pace.adapts
-    )
-    damped = restrained(curvature, restraints) / GAIN + damping[:, None].expand_as(gradient).diag_embed()
+    far = (state.expected_gain - NOISE_GAIN * space.size).clamp_min(0)[:, None] * space.structure.is_rich
+    damping = DAMPING * far + STEADYING * pace.adapts + space.missed_curvature(gradient, curvature)
+    damped = restrained(curvature, restraints) / GAIN + damping.diag_embed()
     carried = pace.momentum * state.reach[:, None] * state.direction
     direction = newton_move(space, theta, damped, gradient, carried, TO_BOUND)[0]
     direction = direction / direction.abs().amax(1, keepdim=True).clamp_min(1)

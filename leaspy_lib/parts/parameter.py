@@ -63,6 +63,7 @@ class Parameter:
     # likelihood ratio; on a boundary, where it is conservative; where the parameter is open, so that the law fails; or
     # nowhere. At an inner point it may be left out.
     absent: Literal["inside", "boundary", "open", "nowhere"] = "nowhere"
+    adds_to: str | None = None  # a `SPREAD` of the same shape, to whose variance this one's square is added
     shown: Shown | None = None
     transposed: bool = False  # whether users see it as (columns, rows)
     split: bool = False  # whether users see one array for each row, as `name[row]`

@@ -37,7 +37,12 @@ class Deviations(Part):
             {
                 (LEVEL,): _spread("level_std", "Spread of personal levels", 0.4, 1.0),
                 (LEVEL, SLOPE): Parameter(
-                    "slope_on_level", "b", step=0.3 * per_time, in_outcome_units=True, absent="inside"
+                    "slope_on_level",
+                    "b",
+                    step=0.3 * per_time,
+                    in_outcome_units=True,
+                    absent="inside",
+                    adds_to="slope_apart",
                 ),
                 (SLOPE,): _spread("slope_apart", "c", 0.2, per_time),
                 (SERIAL,): _spread("serial_std", "Spread of the serial process", 0.3, 1.0),
