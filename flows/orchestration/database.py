@@ -7,8 +7,6 @@ from pathlib import Path
 
 from ..runtime import home
 
-SCHEMA = Path(__file__).with_name("prefect.sql")  # of the oldest Prefect that is supported; a newer one migrates it
-
 
 def path() -> Path:
     return home.folder("prefect") / "prefect.db"
@@ -24,8 +22,6 @@ async def prepare() -> None:
     if make_url(database.database_config.connection_url).database != str(path()):  # the user has named another
         return await database.create_db()
     with closing(sqlite3.connect(path(), timeout=60)) as connection:
-        if not connection.execute("select 1 from sqlite_master").fetchall():
-            connection.executescript(f"begin; {SCHEMA.read_text(encoding='utf-8')} commit;")
         if connection.execute("pragma user_version").fetchall() != [(stamp,)]:
             await database.create_db()
             connection.execute(f"pragma user_version = {stamp}")

@@ -24,7 +24,6 @@ import sqlalchemy
 from mlflow.store.db.utils import _get_alembic_config
 
 from leaspy_flows.runtime.failures import Failure, Transient
-from leaspy_flows.runtime.home import PRIVACY
 from leaspy_flows.tracking import database
 from leaspy_lib.errors import InputError
 
@@ -155,14 +154,17 @@ def test_a_database_that_lacks_its_driver_or_does_not_answer_gets_one_sentence(e
 
 
 @pytest.mark.slow
-def test_prefects_database_starts_as_its_own_migrations_would_leave_it(empty_site):
-    site = empty_site
-    site.run("schedule list")
-    migrate = "import asyncio, prefect.server.database as d; asyncio.run(d.provide_database_interface().create_db())"
-    site.python(f"-c '{migrate}'", PREFECT_HOME=str(site.root / "migrated"), **PRIVACY).ends()
-    found = []
-    for folder in (site.home / "prefect", site.root / "migrated"):
-        with closing(sqlite3.connect(folder / "prefect.db")) as connection:
-            rows = connection.execute("select sql from sqlite_master union select * from alembic_version")
-            found.append(sorted(sorted(re.findall(r"\w+", text)) for (text,) in rows if text))  # in no fixed order
-    assert found[0] == found[1]
+def test_prefects_database_is_migrated_only_if_another_version_stamped_it(empty_site):
+    def execute(statement):
+        with closing(sqlite3.connect(empty_site.home / "prefect/prefect.db")) as connection, connection:
+            return connection.execute(statement).fetchall()
+
+    empty_site.run("schedule list")
+    stamp, newest = execute("pragma user_version"), execute("select * from alembic_version")
+    execute("update alembic_version set version_num = 'unreadable'")
+    empty_site.run("schedule list")  # a migration would stop at that revision
+
+    execute(f"update alembic_version set version_num = '{newest[0][0]}'")
+    execute("pragma user_version = 1")
+    empty_site.run("schedule list")
+    assert execute("pragma user_version") == stamp
