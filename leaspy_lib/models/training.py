@@ -24,6 +24,7 @@ from leaspy_lib.estimation.inference.information import Information
 from leaspy_lib.estimation.inference.likelihood import Likelihood, marginal_likelihood
 from leaspy_lib.estimation.saem import Fit, Schedule, maximise
 from leaspy_lib.estimation.space import Space
+from leaspy_lib.estimation.step import likelihood_slack
 from leaspy_lib.models import summary
 from leaspy_lib.models.blueprint import Blueprint
 from leaspy_lib.models.limits import Limits, crowded
@@ -100,6 +101,15 @@ class Training:
     @property
     def lost(self) -> bool:
         return _is_lost(self.blueprint, self.parameters, self.cohort)
+
+    @property
+    def has_split_posteriors(self) -> bool:
+        """Whether the chains found far more likelihood than lies around the modes, as further parts can make them."""
+        structure, (_, window, trace) = self.blueprint.structure, self.fit
+        if not (structure.is_rich and structure.n_effects):
+            return False
+        of_chains = float(trace.log_likelihood[-window.length :].mean())
+        return of_chains > self.metrics["log_likelihood"] + likelihood_slack(self.n_subjects)
 
     @cached_property
     def drifting(self) -> list[str]:

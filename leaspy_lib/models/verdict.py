@@ -66,6 +66,9 @@ def _failure(training: Training) -> str | None:
         return f"{crowding[0]} {TRY_AUTO}"
     if training.lost:
         return f"subjects differ far more than they change, so there is no course for a curve to follow. {TRY_AUTO}"
+    if window.converged and training.has_split_posteriors:
+        cause = "many subjects fit the model in several ways, so its likelihood cannot be trusted."
+        return f"{cause} Instead, {_simplification(training.blueprint)}"
     if window.converged:
         return None
     if not window.long_enough:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import real
+from benchmarks.common import clean
 from benchmarks.trust import BASE
 from benchmarks.truths import VISITS
 from leaspy_lib.models import JointModel, LogisticModel, LogisticMultivariateMixtureModel, load
@@ -85,3 +86,11 @@ def test_a_curve_that_sinks_onto_a_crowded_floor_is_not_converged_and_the_advice
         model = LogisticModel().fit(data, seed=seed)
         assert not model.converged and "79% of the values of 'grade'" in model.verdict and len(model.traces) <= 60
     assert LogisticModel(obs_models="ordinal").fit(data).converged
+
+
+@pytest.mark.usefixtures("shared")
+def test_a_fit_whose_posteriors_have_split_is_not_converged():
+    """Seeds end tens of units of log-likelihood apart here."""
+    parts = {"trend": "linear", "ends": "learned", "transform": "learned", "correlated": True}
+    model = LogisticModel(deviations=["level", "slope", "serial"], **parts).fit(clean("pbc"), seed=1)
+    assert not model.converged and model.result.record.has_split_posteriors
